@@ -1,0 +1,1 @@
+"""NNEF as text: the syntax tree, its parser and printer, and diagnostics."""

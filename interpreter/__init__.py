@@ -1,0 +1,1 @@
+"""Runs a flat graph on numpy arrays."""

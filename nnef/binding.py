@@ -1,0 +1,210 @@
+"""Matches a call's arguments to a signature, and checks their types.
+
+Khronos's dialect is as strict as the specification; tract's converts what tract converts.
+"""
+
+from collections.abc import Callable, Sequence
+from itertools import product
+
+from attrs import define
+
+from nnefkit.grammar.errors import Diagnostic, Error
+from nnefkit.grammar.source import Span
+from nnefkit.grammar.suggestions import misspelt
+from nnefkit.grammar.syntax import TYPE_NAMES
+from nnefkit.nnef import dims
+from nnefkit.nnef.builder import Builder
+from nnefkit.nnef.dims import Symbolic
+from nnefkit.nnef.graph import flat
+from nnefkit.nnef.signatures import Parameter, Signature, Type
+from nnefkit.nnef.values import Tensor, Value, describe, plain, type_name
+
+_ARTICLES = {"integer": "an integer", "dim": "an integer", "?": "a single value"}
+
+
+@define
+class Argument:
+    name: str | None
+    value: Value
+    span: Span | None = None
+
+
+def match_arguments(
+    signature: Signature,
+    arguments: Sequence[Argument],
+    strict: bool,
+    warn: Callable[[Diagnostic], None],
+) -> dict[str, Argument]:
+    """The arguments by parameter name. What tract ignores is, unless `strict`, a warning."""
+
+    def refuse(error: Error) -> None:
+        if strict:
+            raise error
+        old = error.diagnostic
+        message = f"{old.message} (tract ignores the argument)"
+        warn(Diagnostic(old.code, message, old.span, fix=old.fix, severity="warning"))
+
+    callee, parameters = signature.name, signature.parameters
+    matched: dict[str, Argument] = {}
+    after_named = False
+    for position, argument in enumerate(arguments):
+        name, span = argument.name, argument.span
+        if name is not None:
+            after_named = True
+            if name not in signature.by_name:
+                message = f"{callee} has no parameter '{name}'"
+                refuse(misspelt(message, "unknown-argument", name, signature.by_name, span))
+            elif name in matched:
+                refuse(Error(f"'{name}' is given twice", "argument", span))
+            else:
+                matched[name] = argument
+        elif after_named:
+            raise Error("a positional argument cannot follow a named one", "argument", span)
+        elif position >= len(parameters):
+            count = f"{len(parameters)} argument{'s' * (len(parameters) != 1)}"
+            refuse(Error(f"{callee} takes {count}, but gets {len(arguments)}", "argument", span))
+        elif strict and not parameters[position].is_operand:
+            name = parameters[position].name
+            message = f"'{name}' of {callee} is an attribute, so it must be named: {name} = ..."
+            raise Error(message, "argument", span)
+        else:
+            matched[parameters[position].name] = argument
+    if len(matched) < len(parameters):
+        missing = [p for p in parameters if p.required and p.name not in matched]
+        if missing:
+            listed = " and ".join(f"'{p.name}' ({p.type})" for p in missing)
+            raise Error(f"{callee} needs {listed}", "missing-argument")
+    return matched
+
+
+class _Mismatch(Exception):
+    def __init__(self, value: Value) -> None:
+        self.value = value
+
+
+class Coercion:
+    """Brings the arguments of one call to their parameters' types, and deduces its `?`.
+
+    For an operation, arrays of attributes become tuples and a tensor's known content serves as
+    an attribute. For a fragment, arrays stay arrays.
+    """
+
+    def __init__(
+        self, builder: Builder, signature: Signature, generic: str | None, frozen: bool = True
+    ) -> None:
+        self.builder = builder
+        self.signature = signature
+        self.strict = builder.dialect == "khronos"
+        self.frozen = frozen
+        self.generic = generic
+        if generic is not None and generic not in TYPE_NAMES:
+            raise misspelt(f"'{generic}' is not a type", "type", generic, TYPE_NAMES)
+        if generic is not None and self.strict and not signature.is_generic:
+            raise Error(f"{signature.name} is not generic; remove <{generic}>", "type")
+        self.generic = generic or signature.generic_default
+
+    def arguments(self, matched: dict[str, Argument]) -> dict[str, Value]:
+        values = {}
+        for parameter in self.signature.parameters:
+            if argument := matched.get(parameter.name):
+                values[parameter.name] = self.parameter(parameter, argument.value, argument.span)
+            elif parameter.default is None:
+                values[parameter.name] = None
+            else:
+                values[parameter.name] = self.parameter(parameter, parameter.default, None)
+        return values
+
+    def parameter(self, parameter: Parameter, value: Value, span: Span | None) -> Value:
+        try:
+            return self._coerce(value, parameter.type, parameter.name, span)
+        except _Mismatch as mismatch:
+            wanted = str(parameter.type).replace("?", self.generic or "?")
+            wanted = _ARTICLES.get(parameter.type.kind) or f"a {wanted}"
+            if parameter.type.kind == "array":
+                wanted = f"an array ({wanted[2:]})"
+            verb = "is" if mismatch.value is value else "holds"
+            message = (
+                f"'{parameter.name}' of {self.signature.name} must be {wanted}, "
+                f"but {verb} {describe(mismatch.value)}"
+            )
+            if type(mismatch.value) is int and "scalar" in wanted:
+                message += f"; write {mismatch.value}.0"
+            raise Error(message, "type", span) from None
+        except Error as error:
+            raise error.at(span) from None
+
+    def _coerce(self, value: Value, wanted: Type, name: str, span: Span | None) -> Value:
+        kind = wanted.kind
+        if kind == "tensor":
+            return self._tensor(value, wanted)
+        if type(value) is Tensor and not self.strict and not wanted.holds("tensor"):
+            value = self._content(value, wanted)
+        if kind == "array":
+            if type(value) is not list:
+                if self.strict:
+                    raise _Mismatch(value)
+                value = value if type(value) is tuple else [value]
+            item = wanted.items[0]
+            if item.kind == "dim" and not self.strict:  # tract splices arrays into a shape
+                value = flat(self._content(v, wanted) if type(v) is Tensor else v for v in value)
+            items = [self._coerce(each, item, name, span) for each in value]
+            return tuple(items) if self.frozen and item.kind != "tensor" else items
+        if kind == "tuple":
+            fits = type(value) is tuple or type(value) is list and not self.strict
+            if not fits or len(value) != len(wanted.items):
+                raise _Mismatch(value)
+            pairs = zip(value, wanted.items, strict=True)
+            return tuple([self._coerce(each, item, name, span) for each, item in pairs])
+        value = self._single(value, kind)
+        if wanted.choices and value not in wanted.choices:
+            choices = ", ".join(f"'{choice}'" for choice in wanted.choices)
+            message = f"'{name}' of {self.signature.name} is one of {choices}, not '{value}'"
+            raise misspelt(message, "argument", value, wanted.choices, span)
+        return value
+
+    def _single(self, value: Value, kind: str) -> Value:
+        actual = type_name(value)
+        if not self.strict and type(value) is list and len(value) == 1:
+            return self._single(value[0], kind)
+        if actual is None:
+            raise _Mismatch(value)
+        if kind == "?":
+            if self.strict:
+                self._deduce(actual, value)
+            return value
+        if type(value) is Symbolic:
+            if kind == "dim" or not self.frozen:
+                return value
+            raise Error(f"a value that depends on a symbol ({value}) cannot be used here", "symbol")
+        if actual == kind or actual == "integer" and kind == "dim":
+            return value
+        if self.strict or "string" in (actual, kind):
+            raise _Mismatch(value)
+        if kind in ("integer", "dim") and not abs(value) <= dims.LARGEST_INTEGER:
+            raise _Mismatch(value)
+        return {"scalar": float, "logical": bool}.get(kind, int)(value)
+
+    def _tensor(self, value: Value, wanted: Type) -> Tensor:
+        if self.strict:
+            actual = value.fact.type_name if type(value) is Tensor else type_name(value)
+            kind = wanted.items[0].kind if wanted.items else actual
+            if actual is None or kind not in (actual, "?"):
+                raise _Mismatch(value)
+            if kind == "?":
+                self._deduce(actual, value)
+        return self.builder.tensor(value)
+
+    def _deduce(self, actual: str, value: Value) -> None:
+        self.generic = self.generic or actual
+        if self.generic != actual:
+            raise _Mismatch(value)
+
+    def _content(self, tensor: Tensor, wanted: Type) -> Value:
+        content = plain(tensor)
+        if content is not tensor:
+            return content
+        shape = dims.concrete(tensor.fact.shape)
+        if not wanted.holds("dim") or shape is None or len(shape) > 1 or sum(shape) > 64:
+            raise Error(f"this must be known before the run, but is {describe(tensor)}", "type")
+        items = [self.builder.measure(tensor, index) for index in product(*map(range, shape))]
+        return items if shape else items[0]

@@ -1,0 +1,295 @@
+"""Dimensions: an `int` when known, else a polynomial in symbols and opaque terms.
+
+Symbols are never negative. A comparison answers True, False, or None for "cannot tell".
+"""
+
+from collections.abc import Iterable, Mapping
+from math import gcd, prod
+from typing import Literal
+
+from attrs import field, frozen
+
+from nnefkit.grammar.errors import Error
+from nnefkit.grammar.limits import current_limits, past_limit
+from nnefkit.grammar.literals import spell_name
+
+LARGEST_INTEGER = 2**63 - 1
+_PROOF_DEPTH = 4
+
+
+@frozen(order=True)
+class Atom:
+    """A symbol, or a division, minimum or maximum that does not simplify."""
+
+    text: str
+    kind: Literal["symbol", "/", "min", "max"] = field(eq=False)
+    parts: "tuple[Dim, ...]" = field(eq=False, default=())
+    name: str = field(eq=False, default="")
+
+
+Monomial = tuple[Atom, ...]
+Terms = dict[Monomial, int]
+
+
+@frozen(repr=False)
+class Symbolic:
+    """A dimension that depends on symbols. Its text is valid in tract's dialect."""
+
+    text: str
+    terms: Terms = field(eq=False)
+
+    def __add__(self, other: "Dim") -> "Dim":
+        terms = dict(self.terms)
+        for monomial, factor in _terms(other).items():
+            terms[monomial] = terms.get(monomial, 0) + factor
+        return _from_terms(terms)
+
+    def __mul__(self, other: "Dim") -> "Dim":
+        terms: Terms = {}
+        for left, a in self.terms.items():
+            for right, b in _terms(other).items():
+                monomial = tuple(sorted(left + right))
+                terms[monomial] = terms.get(monomial, 0) + a * b
+        return _from_terms(terms)
+
+    __radd__ = __add__
+    __rmul__ = __mul__
+
+    def __neg__(self) -> "Dim":
+        return self * -1
+
+    def __sub__(self, other: "Dim") -> "Dim":
+        return self + -other
+
+    def __rsub__(self, other: "Dim") -> "Dim":
+        return -self + other
+
+    def __floordiv__(self, other: "Dim") -> "Dim":
+        return _floor_divide(self, other)
+
+    def __rfloordiv__(self, other: "Dim") -> "Dim":
+        return _floor_divide(other, self)
+
+    def __mod__(self, other: "Dim") -> "Dim":
+        return self - self // other * other
+
+    def __repr__(self) -> str:
+        return self.text
+
+
+Dim = int | Symbolic
+Shape = tuple[Dim, ...]
+Symbols = Mapping[str, Dim]
+
+
+def symbol(name: str) -> Symbolic:
+    return _of_atom(Atom(spell_name(name), "symbol", name=name))
+
+
+def symbols_in(dims: Iterable[Dim]) -> set[str]:
+    found: set[str] = set()
+    for dim in dims:
+        for monomial in dim.terms if isinstance(dim, Symbolic) else ():
+            for atom in monomial:
+                found |= symbols_in(atom.parts) if atom.parts else {atom.name}
+    return found
+
+
+def substitute(dim: Dim, values: Symbols) -> Dim:
+    """The dimension with the given symbols replaced; the others stay."""
+    if not isinstance(dim, Symbolic):
+        return dim
+
+    def of(atom: Atom) -> Dim:
+        if atom.kind == "symbol":
+            return values[atom.name] if atom.name in values else _of_atom(atom)
+        a, b = (substitute(part, values) for part in atom.parts)
+        return {"/": _floor_divide, "min": minimum, "max": maximum}[atom.kind](a, b)
+
+    return sum(volume(map(of, monomial)) * factor for monomial, factor in dim.terms.items())
+
+
+def solve(dim: Symbolic, value: int) -> tuple[str, int | None] | None:
+    """For `a * S + b`, the symbol and its value, or None as value if no extent fits."""
+    unknowns = [monomial for monomial in dim.terms if monomial]
+    if len(unknowns) != 1 or len(unknowns[0]) != 1 or unknowns[0][0].kind != "symbol":
+        return None
+    solution, rest = divmod(value - dim.terms.get((), 0), dim.terms[unknowns[0]])
+    return unknowns[0][0].name, None if rest or solution < 0 else solution
+
+
+def volume(dims: Iterable[Dim]) -> Dim:
+    product: Dim = 1
+    for dim in dims:
+        product = product * dim
+    return product
+
+
+def at_least(a: Dim, b: Dim) -> bool | None:
+    if _never_negative(a - b):
+        return True
+    return False if _never_negative(b - a - 1) else None
+
+
+def differ(a: Dim, b: Dim) -> bool:
+    """Whether two dimensions are certainly different."""
+    return a != b and (at_least(a, b) is False or at_least(b, a) is False)
+
+
+def negative(dim: Dim) -> bool:
+    """Whether a dimension is certainly below zero."""
+    return at_least(dim, 0) is False
+
+
+def minimum(a: Dim, b: Dim) -> Dim:
+    return b if at_least(a, b) else a if at_least(b, a) else _extreme("min", a, b)
+
+
+def maximum(a: Dim, b: Dim) -> Dim:
+    return a if at_least(a, b) else b if at_least(b, a) else _extreme("max", a, b)
+
+
+def ceil_divide(a: Dim, b: int) -> Dim:
+    return (a + (b - 1)) // b
+
+
+def truncating_divide(a: Dim, b: Dim) -> Dim:
+    """NNEF's `/` on integers. As in tract, a value of unknown sign counts as positive."""
+    if b == 0:
+        raise Error("division by zero", "value")
+    if all(factor < 0 for factor in _terms(b).values()):
+        a, b = -a, -b
+    if all(factor < 0 for factor in _terms(a).values()):
+        return -(-a // b)
+    return a // b
+
+
+def exact_quotient(a: Dim, b: Dim) -> Dim | None:
+    """`a / b` if that leaves no remainder whatever the symbols are."""
+    if b == 0:
+        return None
+    quotient: Dim = 0
+    divisor, factor = _leading(b)
+    while a != 0:
+        monomial, count = _leading(a)
+        rest = list(monomial)
+        if count % factor or any(monomial.count(atom) < divisor.count(atom) for atom in divisor):
+            return None
+        for atom in divisor:
+            rest.remove(atom)
+        step = _from_terms({tuple(rest): count // factor})
+        quotient, a = quotient + step, a - step * b
+    return quotient
+
+
+def concrete(shape: Iterable[Dim]) -> tuple[int, ...] | None:
+    """The shape as plain integers, or None if it holds a symbol."""
+    extents = tuple(shape)
+    return None if Symbolic in map(type, extents) else extents  # type: ignore[return-value]
+
+
+def known(shape: Iterable[Dim]) -> tuple[int, ...]:
+    """For kernels, whose dimensions have all been bound."""
+    extents = concrete(shape)
+    if extents is None:
+        raise Error(f"{show(shape)} must be known here, but depends on a symbol", "symbol")
+    return extents
+
+
+def known_volume(shape: Iterable[Dim]) -> int | None:
+    extents = concrete(shape)
+    return None if extents is None else prod(extents)
+
+
+def show(shape: Iterable[object]) -> str:
+    return f"[{', '.join(map(str, shape))}]"
+
+
+def _terms(dim: Dim) -> Terms:
+    return dim.terms if isinstance(dim, Symbolic) else {(): int(dim)} if dim else {}
+
+
+def _leading(dim: Dim) -> tuple[Monomial, int]:
+    return max(_terms(dim).items(), key=lambda term: (len(term[0]), term[0]))
+
+
+def _of_atom(atom: Atom) -> Symbolic:
+    if len(atom.text) > current_limits().dimension_size:
+        raise past_limit("dimension_size", "a dimension's expression is too long")
+    return Symbolic(atom.text, {(atom,): 1})
+
+
+def _from_terms(terms: Terms) -> Dim:
+    terms = {monomial: factor for monomial, factor in terms.items() if factor}
+    if not any(terms):
+        return terms.get((), 0)
+    text = ""
+    for monomial in sorted(terms, key=lambda m: (terms[m] < 0, -len(m), m)):
+        factor = terms[monomial]
+        if abs(factor) > LARGEST_INTEGER:
+            raise Error("a dimension overflows 64 bits", "value")
+        alone = len(monomial) == 1 and (factor == 1 or bool(text) and factor == -1)
+        parts = [f"({a.text})" if a.kind == "/" and not alone else a.text for a in monomial]
+        if abs(factor) != 1 or not parts or (factor < 0 and not text):
+            parts.insert(0, str(abs(factor) if text else factor))
+        text += (" - " if factor < 0 else " + ") * bool(text) + " * ".join(parts)
+    if len(text) > current_limits().dimension_size:
+        raise past_limit("dimension_size", "a dimension's expression is too long")
+    return Symbolic(text, terms)
+
+
+def _extreme(kind: Literal["min", "max"], a: Dim, b: Dim) -> Dim:
+    a, b = sorted((a, b), key=str)
+    return _of_atom(Atom(f"{kind}({a}, {b})", kind, (a, b)))
+
+
+def _floor_divide(a: Dim, b: Dim) -> Dim:
+    if b == 0:
+        raise Error("division by zero", "value")
+    if isinstance(a, int) and isinstance(b, int):
+        return a // b
+    if (exact := exact_quotient(a, b)) is not None:
+        return exact
+    whole: Dim = 0
+    if isinstance(b, int):
+        if b < 0:
+            return _floor_divide(-a, -b)
+        # What stays under the bar has positive factors only, so floor and truncation agree.
+        whole = _from_terms({monomial: factor // b for monomial, factor in _terms(a).items()})
+        a = a - whole * b
+        if isinstance(a, int):
+            return whole
+        common = gcd(b, *(factor for monomial, factor in a.terms.items() if monomial))
+        a, b = _from_terms({m: factor // common for m, factor in a.terms.items()}), b // common
+    sides = [str(side) if str(side).isalnum() else f"({side})" for side in (a, b)]
+    return whole + _of_atom(Atom(" / ".join(sides), "/", (a, b)))
+
+
+def _never_negative(dim: Dim, depth: int = _PROOF_DEPTH) -> bool:
+    if not isinstance(dim, Symbolic):
+        return dim >= 0
+    if not depth:
+        return False
+    if all(
+        factor > 0 and all(_atom_never_negative(atom, depth - 1) for atom in monomial)
+        for monomial, factor in dim.terms.items()
+    ):
+        return True
+    opaque = [(m[0], factor) for m, factor in dim.terms.items() if len(m) == 1 and m[0].parts]
+    if not opaque:
+        return False
+    atom, factor = max(opaque, key=lambda term: len(term[0].text))
+    rest, (a, b) = dim - _of_atom(atom) * factor, atom.parts
+    if atom.kind != "/":
+        either = (atom.kind == "max") == (factor > 0)
+        cases = (_never_negative(rest + part * factor, depth - 1) for part in (a, b))
+        return any(cases) if either else all(cases)
+    if not isinstance(b, int):
+        return False
+    least = (a - (b - 1)) * factor if factor > 0 else a * factor
+    return _never_negative(rest * b + least + (b - 1), depth - 1)
+
+
+def _atom_never_negative(atom: Atom, depth: int) -> bool:
+    parts = (_never_negative(part, depth) for part in atom.parts)
+    return any(parts) if atom.kind == "max" else all(parts)

@@ -1,0 +1,157 @@
+"""What the graph and the interpreter know of an operation. `registry/` declares real ones."""
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self, TypeVar
+
+import numpy as np
+from attrs import evolve, frozen
+
+from nnefkit.nnef import dims
+from nnefkit.nnef.dims import Symbols
+from nnefkit.nnef.facts import Array, DType, Fact, convert, settled
+
+if TYPE_CHECKING:
+    from nnefkit.nnef.graph import Graph
+
+Carry = TypeVar("Carry")
+RunBody = Callable[[Sequence[Array]], Sequence[Array]]
+
+
+class Operation:
+    """A frozen value with a shape rule and a plain reference kernel.
+
+    `infer` and `run` take the operands in the signature's order: a list for an array of tensors,
+    None for an absent one. They return one result, or a tuple or list of several. A kernel never
+    changes its operands, though it may return one, or a view of one.
+    """
+
+    name: str
+
+    is_input: ClassVar[bool] = False
+    """The caller supplies its result."""
+    is_pure: ClassVar[bool] = True
+    """The same operands always give the same results."""
+    moves_data: ClassVar[bool] = False
+    """The kernel only moves the first operand's items, so it suits any type, `Dim`s included."""
+    is_cheap: ClassVar[bool] = True
+    """Small operands and results mean little work, so constants may be folded while loading."""
+    assigns: ClassVar[bool] = False
+    """After each run, the first operand, a variable, takes the result as its content."""
+
+    def infer(self, *args: Any, **kwargs: Any) -> Any:
+        """The results' facts, from the operands'. Raises `Error` on operands that do not fit."""
+        raise NotImplementedError
+
+    def run(self, *args: Any, **kwargs: Any) -> Any:
+        raise NotImplementedError
+
+    def expand(self, *args: Any, **kwargs: Any) -> Any:
+        """For a compound: given a `Builder` and the operands, build the results."""
+        raise NotImplementedError
+
+    def implements(self, method: str) -> bool:
+        return getattr(type(self), method) is not getattr(Operation, method)
+
+    def conversions(self, facts: Sequence[Fact]) -> Sequence[Fact] | None:
+        """For each tensor operand, a fact of the type it takes before `infer` and `run` see it."""
+        return None
+
+    def fold(self, *args: Any, **kwargs: Any) -> Array | None:
+        """The content of the only result, where the operands' facts tell it without a run."""
+        return None
+
+    def run_on_dims(self, *args: Any, **kwargs: Any) -> Any:
+        """The kernel for operands of which some are object arrays of `Dim`s, or None."""
+        return self.run(*args) if self.moves_data else None
+
+    def changed(self, **fields: Any) -> Self:
+        return evolve(self, **fields)  # type: ignore[misc]
+
+    def symbols(self) -> set[str]:
+        """The symbols that the attributes mention."""
+        return set()
+
+    def bound(self, symbols: Symbols) -> Self:
+        """The operation with symbols in its attributes replaced."""
+        return self
+
+
+class Stateful(Operation, Generic[Carry]):
+    """An operation that carries a value from one run to the next. The runner holds that value."""
+
+    is_pure = False
+
+    def start(self, *args: Any, **kwargs: Any) -> Carry:
+        """The carry before the first run, from that run's operands."""
+        raise NotImplementedError
+
+    def step(self, *args: Any, **kwargs: Any) -> tuple[Carry, Any]:
+        """Given the carry, which it must not change, and the operands: the new one, and results."""
+        raise NotImplementedError
+
+
+class Nested(Stateful[Carry]):
+    """An operation around a graph. `step` gets a `RunBody` between the carry and the operands."""
+
+    body: "Graph"
+    body_is_fragment: ClassVar[bool] = True
+    """False where the body lives in files of its own."""
+
+    def with_body(self, body: "Graph") -> Self:
+        return self.changed(body=body)
+
+
+@frozen(eq=False)
+class Literal(Operation):
+    """A tensor written out in the text."""
+
+    name = "literal"
+    fact: Fact
+
+    def infer(self) -> Fact:
+        return self.fact
+
+    def fold(self) -> Array | None:
+        return self.fact.value
+
+    def run(self) -> Array | None:
+        return self.fact.value
+
+    def symbols(self) -> set[str]:
+        value = self.fact.value
+        return dims.symbols_in(value.flat) if value is not None and value.dtype == object else set()
+
+    def bound(self, symbols: Symbols) -> "Literal":
+        value = self.fact.value
+        if value is None or value.dtype != object:
+            return self
+        items = [dims.substitute(item, symbols) for item in value.flat]
+        value = np.array(items, object).reshape(value.shape)
+        return Literal(evolve(self.fact, value=settled(value, self.fact.dtype)))
+
+
+@frozen
+class Measure(Operation):
+    """Binds a symbol to an item of a tensor, for an attribute that is known only at run time."""
+
+    name = "measure"
+    is_pure = False
+    symbol: str
+    index: tuple[int, ...]
+
+    def infer(self, input: Fact) -> tuple[()]:
+        return ()
+
+
+@frozen
+class Convert(Operation):
+    """A change of type that `Operation.conversions` asked for. Only plans hold it."""
+
+    name = "convert"
+    dtype: DType
+
+    def infer(self, input: Fact) -> Fact:
+        return Fact(self.dtype, input.shape)
+
+    def run(self, input: Array) -> Array:
+        return convert(input, self.dtype)

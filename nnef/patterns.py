@@ -1,0 +1,85 @@
+"""Matches a pattern of operations against the nodes that produce a tensor."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from attrs import frozen
+
+from nnefkit.nnef.graph import Graph, Node
+from nnefkit.nnef.values import Tensor
+
+Match = dict[str, Any]
+"""What a pattern's names stand for: a tensor for a plain name, a node for an `Op`'s `name`."""
+
+
+@frozen
+class Op:
+    """The result of an operation whose inputs, arrays spread out, match `inputs`.
+
+    A string among them matches any tensor, the same one wherever it stands.
+    """
+
+    operation: str
+    inputs: "tuple[Pattern, ...]"
+    name: str | None = None
+    where: Callable[[Node], bool] | None = None
+    commutes: bool = False
+
+
+@frozen
+class Either:
+    choices: "tuple[Pattern, ...]"
+
+
+Pattern = str | Op | Either
+
+
+def op(
+    operation: str,
+    *inputs: Pattern,
+    name: str | None = None,
+    where: Callable[[Node], bool] | None = None,
+    commutes: bool = False,
+) -> Op:
+    return Op(operation, inputs, name, where, commutes)
+
+
+def either(*choices: Pattern) -> Either:
+    return Either(choices)
+
+
+def match(graph: Graph, pattern: Pattern, tensor: Tensor) -> Match | None:
+    return next(matches(graph, pattern, tensor), None)
+
+
+def matches(
+    graph: Graph, pattern: Pattern, tensor: Tensor, found: Match | None = None
+) -> Iterator[Match]:
+    """Every way in which the pattern fits, given the names in `found`."""
+    found = found or {}
+    if isinstance(pattern, str):
+        if found.get(pattern, tensor) is tensor:
+            yield {**found, pattern: tensor}
+    elif isinstance(pattern, Either):
+        for choice in pattern.choices:
+            yield from matches(graph, choice, tensor, found)
+    elif (node := graph.producers.get(tensor)) and node.op.name == pattern.operation:
+        inputs = node.inputs
+        if len(inputs) != len(pattern.inputs) or pattern.where and not pattern.where(node):
+            return
+        if pattern.name:
+            if found.get(pattern.name, node) is not node:
+                return
+            found = {**found, pattern.name: node}
+        for order in (inputs, inputs[::-1]) if pattern.commutes else (inputs,):
+            yield from _all(graph, pattern.inputs, order, found)
+
+
+def _all(
+    graph: Graph, patterns: Sequence[Pattern], tensors: Sequence[Tensor], found: Match
+) -> Iterator[Match]:
+    if not patterns:
+        yield found
+        return
+    for partial in matches(graph, patterns[0], tensors[0], found):
+        yield from _all(graph, patterns[1:], tensors[1:], partial)

@@ -1,0 +1,302 @@
+"""Writes a changed graph back into its model's text, touching as little of it as it can."""
+
+import re
+from bisect import bisect_left
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping
+
+from nnefkit.grammar import syntax
+from nnefkit.grammar.edits import Edit, apply_edits, indent_at, removal
+from nnefkit.grammar.literals import spell_name
+from nnefkit.grammar.parser import collector_paused
+from nnefkit.nnef.blobs import Blob
+from nnefkit.nnef.dumping import INDENT, Dumper, dump_entry
+from nnefkit.nnef.files import GRAPH, QUANT, label_path
+from nnefkit.nnef.graph import Graph, Node
+from nnefkit.nnef.headings import extension_edits
+from nnefkit.nnef.names import Names
+from nnefkit.nnef.operation import Nested
+from nnefkit.nnef.text_model import TextModel
+from nnefkit.nnef.values import Tensor
+
+MayKeep = Callable[[syntax.Assignment], bool]
+
+
+def write(
+    model: TextModel,
+    old: Graph,
+    new: Graph,
+    may_keep: MayKeep = lambda statement: True,
+    fragments: Mapping[str, str | None] | None = None,
+) -> TextModel:
+    """The model whose text says `new`, given `old`, the graph that its text says now.
+
+    A statement keeps its text if its nodes print as before and `may_keep` agrees; any other is
+    replaced by its nodes. `fragments` sets the text of whole fragments by name, or removes them.
+    """
+    with collector_paused():
+        writer = _Writer(model, old, new, may_keep)
+        if writer.is_captured():
+            writer = _Writer(model, old, new, lambda statement: False)
+        text = apply_edits(model.document.source.text, writer.edits(dict(fragments or {})))
+        files = model.files.changed({GRAPH: text, **writer.weights(), **writer.quantization()})
+        return TextModel.parse(files, new.library, new.dialect)
+
+
+class _Writer:
+    def __init__(self, model: TextModel, old: Graph, new: Graph, may_keep: MayKeep) -> None:
+        self.model, self.old, self.new = model, old, new
+        self.document = model.document
+        self.text, self.newline = self.document.source.text, self.document.source.newline
+        self.statements = [s for s in self.document.statements if isinstance(s, syntax.Assignment)]
+        self.groups = _by_statement(new, len(self.statements))
+        self.kept = self._keepable(may_keep)
+        self.retained = self._reachable(s for i, s in enumerate(self.statements) if i in self.kept)
+        self.used_before = self._reachable(self.statements) if self.kept else set()
+        self.bodies: dict[str, str] = {}
+        self._body_names = Names(self.retained | {node.op.name for node in new.all_nodes()})
+        self._named_bodies: dict[str, str] = {}
+
+    def is_captured(self) -> bool:
+        """Whether a fragment that stays would hide an operation that is newly printed."""
+        printed = [n for i, group in enumerate(self.groups) if i not in self.kept for n in group]
+        printed += [n for o in printed if isinstance(o.op, Nested) for n in o.op.body.all_nodes()]
+        return any(node.op.name in self.retained for node in printed)
+
+    def edits(self, fragments: dict[str, str | None]) -> list[Edit]:
+        dumper, edits = Dumper(self.new, self._name_body), []
+        for index, group in enumerate(self.groups):
+            if index in self.kept:
+                dumper.statements(node for node in group if not node.outputs)
+            else:
+                edits.append(self._replacement(self.statements[index], dumper.statements(group)))
+        edits += self._fragment_edits(fragments) + self._interface_edits()
+        return edits + extension_edits(self.document, self.old, self.new, self._mentioned())
+
+    def weights(self) -> dict[str, Blob | None]:
+        """Tensor files that the new graph no longer reads go; those it newly reads come."""
+        files, changes = self.model.files, dict[str, Blob | None]()
+        for graph in (self.old, self.new):
+            for node in _own_nodes(graph):
+                for label, weight in graph.library.stored(node.op).items():
+                    path = files.tensor_path(label) or label_path(label)
+                    changes[path] = weight.blob if graph is self.new else None
+        return changes
+
+    def quantization(self) -> dict[str, str | None]:
+        before, after = _entries(self.old), _entries(self.new)
+        if before == after:
+            return {}
+        document = self.model.quantization
+        text, edits = document.source.text if document else "", []
+        for entry in document.entries if document else ():
+            name = entry.name.name
+            if before.get(name) == after.get(name) and (
+                name in after or name not in self.new.tensors
+            ):
+                after.pop(name, None)
+            elif name in after:
+                edits.append(Edit(entry.start, entry.end, after.pop(name)))
+            else:
+                edits.append(removal(text, entry.start, entry.end))
+        text = apply_edits(text, edits)
+        if after and text and not text.endswith(("\n", "\r")):
+            text += self.newline
+        text += "".join(line + self.newline for line in after.values())
+        return {QUANT: text if text.strip() else None}
+
+    def _keepable(self, may_keep: MayKeep) -> set[int]:
+        wanted = [index for index, statement in enumerate(self.statements) if may_keep(statement)]
+        if not wanted:
+            return set()
+        groups = _by_statement(self.old, len(self.statements))
+        before, after = _fingerprints(self.old, groups), _fingerprints(self.new, self.groups)
+        targets = [[n.name for n in syntax.names_in(s.target)] for s in self.statements]
+        counts = Counter(name for names in targets for name in names)
+        # A name is safe to mention if it has one meaning, and that is still there.
+        defined_at = {name: index for index, names in enumerate(targets) for name in names}
+        kept: set[int] = set()
+        for index in wanted:
+            mentioned = [n.name for n in syntax.names_in(self.statements[index].value)]
+            if (
+                before[index] == after[index]
+                and all(counts[name] == 1 for name in targets[index])
+                and all(
+                    counts[name] == 0
+                    or counts[name] == 1
+                    and (name in self.new.tensors or defined_at[name] in kept)
+                    for name in mentioned
+                )
+            ):
+                kept.add(index)
+        return kept
+
+    def _reachable(self, roots: Iterable[syntax.Syntax]) -> set[str]:
+        """The fragments that some statements call, name as a scan body, or reach by operator."""
+        fragments = {f.name.name: f for f in reversed(self.document.fragments)}
+        pending, found = list(roots) if fragments else [], set()
+        while pending:
+            for node in syntax.walk(pending.pop()):
+                for name in self._callees(node):
+                    if name in fragments and name not in found:
+                        found.add(name)
+                        pending.append(fragments[name])
+        return {name for name in found if fragments[name].body}
+
+    def _callees(self, node: syntax.Syntax) -> list[str]:
+        operator = self.old.library.operator
+        if isinstance(node, syntax.Call):
+            return [node.callee.name]
+        if isinstance(node, syntax.Chain):
+            return [operator(symbol, 2) for symbol in node.operators if symbol != "in"]
+        if isinstance(node, syntax.Unary):
+            return [operator(node.operator, 1)]
+        return [node.value] if isinstance(node, syntax.String) else []
+
+    def _mentioned(self) -> set[str]:
+        """The names and callees in all text that stays."""
+        roots: list[syntax.Syntax] = [self.statements[index] for index in self.kept]
+        roots += [fragment for fragment in self.document.fragments if self._stays(fragment)]
+        return {
+            node.name if isinstance(node, syntax.Name) else node.callee.name
+            for root in roots
+            for node in syntax.walk(root)
+            if isinstance(node, syntax.Name | syntax.Call)
+        }
+
+    def _stays(self, fragment: syntax.Fragment) -> bool:
+        name = fragment.name.name
+        if self.old.library.is_metadata(fragment):
+            return self.new.dialect == "tract" or self.old.dialect == "khronos"
+        if name in self.retained:
+            return True
+        # A fragment that nothing used is the author's to remove, unless the whole text is redone.
+        if not self.kept or self.old.dialect != self.new.dialect or self.new.library.find(name):
+            return False
+        return name not in self.used_before and name not in self.bodies
+
+    def _name_body(self, body: Graph) -> str:
+        dumper = Dumper(body, self._name_body)
+        key = dumper.fragment(body.name, self.newline)
+        if key not in self._named_bodies:
+            name = self._named_bodies[key] = self._body_names.fresh(body.name)
+            self.bodies[name] = dumper.fragment(name, self.newline)
+        return self._named_bodies[key]
+
+    def _replacement(self, statement: syntax.Assignment, lines: list[str]) -> Edit:
+        comments = self.document.comments
+        first = bisect_left(comments, statement.start, key=lambda comment: comment.start)
+        last = bisect_left(comments, statement.end, key=lambda comment: comment.start)
+        lines = [comment.text for comment in comments[first:last]] + lines
+        if not lines:
+            return removal(self.text, statement.start, statement.end)
+        indent = indent_at(self.document.source, statement.start)
+        between = self.newline + (INDENT if indent is None else indent)
+        return Edit(
+            statement.start,
+            statement.end,
+            between.join(lines) + between * lines[-1].startswith("#"),
+        )
+
+    def _fragment_edits(self, given: dict[str, str | None]) -> list[Edit]:
+        edits, texts = [], {**self.bodies, **given}
+        for fragment in self.document.fragments:
+            name = fragment.name.name
+            if name in texts and (text := texts.pop(name)):
+                edits.append(Edit(fragment.start, fragment.end, text))
+            elif name in given or name in self.bodies or not self._stays(fragment):
+                blank = re.compile(r"[ \t]*(?:(?:\r\n|\r|\n)[ \t]*(?=[\r\n]))*").match(
+                    self.text, fragment.end
+                )
+                edits.append(
+                    removal(self.text, fragment.start, blank.end() if blank else fragment.end)
+                )
+        assert self.document.graph is not None
+        added = "".join(text + 2 * self.newline for text in texts.values() if text)
+        start = self._above_comments(self.document.graph.start)
+        return [*edits, Edit(start, start, added)]
+
+    def _above_comments(self, offset: int) -> int:
+        """The start of the comment lines that stand directly above an offset."""
+        for comment in reversed([c for c in self.document.comments if c.end <= offset]):
+            between = self.text[comment.end : offset].replace("\r\n", "\n")
+            if between.strip() or len(between.strip(" \t")) != 1:
+                break
+            if indent_at(self.document.source, comment.start) is None:
+                break
+            offset = comment.start
+        return offset
+
+    def _interface_edits(self) -> list[Edit]:
+        definition = self.document.graph
+        assert definition is not None
+        inputs, outputs = _names(self.new.inputs), _names(self.new.outputs)
+        written = [
+            [name.name for name in names] for names in (definition.inputs, definition.outputs)
+        ]
+        same_dialect = self.old.dialect == self.new.dialect
+        if (
+            [inputs, outputs] == written
+            and self.new.name == self.old.name
+            or (
+                same_dialect
+                and (inputs, outputs, self.new.name)
+                == (_names(self.old.inputs), _names(self.old.outputs), self.old.name)
+            )
+        ):
+            return []
+        inside = [
+            c.text
+            for c in self.document.comments
+            if definition.start < c.start < definition.body.start
+        ]
+        lists = [", ".join(map(spell_name, names)) for names in (inputs, outputs)]
+        heading = f"graph {spell_name(self.new.name)}({lists[0]}) -> ({lists[1]})"
+        return [
+            Edit(definition.start, definition.body.start, self.newline.join([*inside, heading, ""]))
+        ]
+
+
+def _names(tensors: Iterable[Tensor]) -> list[str]:
+    return [tensor.name for tensor in tensors]
+
+
+def _by_statement(graph: Graph, count: int) -> list[list[Node]]:
+    """The nodes under the statements they came from, or a later one where the order needs it."""
+    groups: list[list[Node]] = [[] for _ in range(count)]
+    placed: dict[Tensor, int] = {}
+    index = barrier = 0
+    for node in graph.nodes:
+        own = node.origin.statement
+        index = max([index if own is None else own, barrier, *(placed[t] for t in node.inputs)])
+        groups[index].append(node)
+        placed.update(dict.fromkeys(node.outputs, index))
+        if not node.outputs:
+            barrier = index
+    return groups
+
+
+def _fingerprints(graph: Graph, groups: list[list[Node]]) -> list[list[str]]:
+    def whole_text(body: Graph) -> str:
+        return Dumper(body, whole_text).fragment(body.name, "\n")
+
+    dumper = Dumper(graph, whole_text)
+    return [dumper.statements(group) for group in groups]
+
+
+def _own_nodes(graph: Graph) -> list[Node]:
+    """The nodes that the model's own text holds, unlike those of its submodels."""
+    nodes = list(graph.nodes)
+    for node in graph.nodes:
+        if isinstance(node.op, Nested) and node.op.body_is_fragment:
+            nodes += _own_nodes(node.op.body)
+    return nodes
+
+
+def _entries(graph: Graph) -> dict[str, str]:
+    return {
+        tensor.name: dump_entry(tensor.name, entry)
+        for node in _own_nodes(graph)
+        for tensor, entry in zip(node.outputs, graph.library.quantizations(node.op), strict=False)
+        if entry
+    }

@@ -1,0 +1,1 @@
+"""Operations: their signatures, deserializers, dumpers, shape rules and reference kernels."""

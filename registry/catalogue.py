@@ -1,0 +1,152 @@
+"""All registries together, as the `Library` through which `nnef/` reaches operations."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from importlib import import_module
+from typing import Any, cast
+
+from nnefkit.grammar import syntax
+from nnefkit.grammar.errors import Error
+from nnefkit.grammar.suggestions import misspelt
+from nnefkit.nnef.builder import Builder
+from nnefkit.nnef.facts import Dialect, Fact
+from nnefkit.nnef.library import Definition, Dumped, Quantization
+from nnefkit.nnef.operation import Operation
+from nnefkit.nnef.values import Tensor
+from nnefkit.nnef.weights import Weight
+from nnefkit.registry import grids
+from nnefkit.registry.declaration import Primitive
+from nnefkit.registry.registry import Registry
+from nnefkit.registry.standard import REGISTRY as STANDARD
+from nnefkit.registry.standard.joining import Stack
+from nnefkit.registry.standard.sources import Copy, Variable
+
+BUILT_IN = (
+    "tract_core",
+    "tract_onnx",
+    "tract_pulse",
+    "tract_extra",
+    "tract_transformers",
+    "nnefkit_activations",
+    "nnefkit_rnn",
+)
+ENTRY_POINT_GROUP = "nnefkit.registries"
+PROPERTIES = "tract_core_properties"
+# tract has these too, but they hold no operations beyond the standard ones and those above.
+_EMPTY = ("tract_nnef", "tract_resource")
+_OPERATORS = {
+    1: {"+": "copy", "-": "neg", "!": "not"},
+    2: {"+": "add", "-": "sub", "*": "mul", "/": "div", "^": "pow", "&&": "and", "||": "or"}
+    | {"<": "lt", "<=": "le", ">": "gt", ">=": "ge", "==": "eq", "!=": "ne"},
+}
+
+
+class Catalogue:
+    """Registries are imported when first needed, since declaring operations takes time."""
+
+    def __init__(self, dialect: Dialect = "khronos", registries: Iterable[Registry] = ()) -> None:
+        self.dialect = dialect
+        self.own = tuple(registries)
+        self._owners: dict[str, Registry] = dict.fromkeys(STANDARD.operations, STANDARD)
+
+    def in_dialect(self, dialect: Dialect) -> "Catalogue":
+        other = Catalogue(dialect, self.own)
+        other._owners = dict(self._owners)
+        return other
+
+    def registries(self) -> Iterator[Registry]:
+        """Every registry there is: the standard one, the caller's, ours, and installed ones."""
+        yield STANDARD
+        yield from self.own
+        yield from map(_built_in, BUILT_IN)
+        yield from map(_installed, _entry_points().values())
+
+    def load(self, registry: str) -> None:
+        if registry not in _EMPTY:
+            found = self._named(registry)
+            self._owners.update(dict.fromkeys(found.operations, found))
+
+    def find(self, name: str) -> Definition | None:
+        owner = self._owner(name)
+        return cast(Definition, owner.operations[name]) if owner else None
+
+    def registry_of(self, name: str) -> str | None:
+        owner = None if name in ("literal", "measure") else self._owner(name)
+        return None if owner is None or owner is STANDARD else owner.name
+
+    def names(self) -> Iterable[str]:
+        return [name for registry in self.registries() for name in registry.operations]
+
+    def why_unsupported(self, name: str) -> str | None:
+        return next((r.unsupported[name] for r in self.registries() if name in r.unsupported), None)
+
+    def operator(self, symbol: str, arity: int) -> str:
+        return _OPERATORS[arity][symbol]
+
+    def copy(self, builder: Builder, tensor: Tensor) -> Tensor:
+        return builder.apply(Copy(), tensor)
+
+    def stack(self, builder: Builder, tensors: list[Tensor]) -> Tensor:
+        return builder.apply(Stack(axis=0), tensors)
+
+    def variable(self, label: str, weight: Weight) -> Operation:
+        return Variable.holding(label, weight, self.dialect)
+
+    def adapt(self, op: Operation, facts: Sequence[Fact]) -> Operation:
+        return grids.adapt(op, facts)
+
+    def quantize(self, builder: Builder, tensor: Tensor, entry: Quantization) -> Tensor:
+        return grids.quantize(builder, tensor, entry)
+
+    def quantizations(self, op: Operation) -> Sequence[Quantization | None]:
+        return grids.quantizations(op)
+
+    def dump(self, op: Operation, operands: Sequence[Any]) -> Dumped:
+        return cast(Primitive, op).dump(operands)
+
+    def stored(self, op: Operation) -> Mapping[str, Weight]:
+        op = grids.unwrapped(op)
+        return {op.label: op.weight} if isinstance(op, Variable) and op.weight else {}
+
+    def is_metadata(self, fragment: syntax.Fragment) -> bool:
+        return fragment.name.name == PROPERTIES
+
+    def _owner(self, name: str) -> Registry | None:
+        if name not in self._owners:
+            owner = next((r for r in self.registries() if name in r.operations), None)
+            if owner is None:
+                return None
+            self._owners[name] = owner
+        return self._owners[name]
+
+    def _named(self, name: str) -> Registry:
+        for registry in self.own:
+            if registry.name == name:
+                return registry
+        if name in BUILT_IN:
+            return _built_in(name)
+        installed = _entry_points()
+        if name in installed:
+            return _installed(installed[name])
+        known = [*(registry.name for registry in self.own), *BUILT_IN, *installed]
+        raise misspelt(f"there is no registry '{name}'", "unknown-registry", name, known)
+
+
+def _built_in(name: str) -> Registry:
+    return cast(Registry, import_module(f"nnefkit.registry.{name}").REGISTRY)
+
+
+def _entry_points() -> dict[str, Any]:
+    points = import_module("importlib.metadata").entry_points(group=ENTRY_POINT_GROUP)
+    return {point.name: point for point in points}
+
+
+def _installed(point: Any) -> Registry:
+    try:
+        registry = point.load()
+    except (ImportError, AttributeError) as error:
+        message = f"the installed registry '{point.name}' cannot be loaded: {error}"
+        raise Error(message, "unknown-registry") from error
+    if not isinstance(registry, Registry) or registry.name != point.name:
+        message = f"the entry point '{point.name}' must be a Registry of that name"
+        raise Error(message, "unknown-registry")
+    return registry

@@ -1,0 +1,5 @@
+"""The registry `nnefkit_rnn`."""
+
+from nnefkit.registry.registry import Registry
+
+REGISTRY = Registry("nnefkit_rnn", [])

@@ -1,0 +1,29 @@
+"""The operations of the NNEF specification, and the few that both peers know besides."""
+
+from nnefkit.registry.registry import Registry
+from nnefkit.registry.standard import (
+    activations,
+    binary,
+    convolution,
+    joining,
+    products,
+    reductions,
+    shapes,
+    slicing,
+    sources,
+    unary,
+)
+
+_FAMILIES = (
+    sources,
+    unary,
+    binary,
+    activations,
+    reductions,
+    shapes,
+    joining,
+    slicing,
+    products,
+    convolution,
+)
+REGISTRY = Registry("standard", [op for family in _FAMILIES for op in family.OPERATIONS])

@@ -1,0 +1,60 @@
+"""Matrix products."""
+
+from collections.abc import Sequence
+from typing import Annotated
+
+import numpy as np
+
+from nnefkit.grammar.errors import Error, require
+from nnefkit.nnef import dims
+from nnefkit.nnef.builder import Builder
+from nnefkit.nnef.facts import Array, Fact, broadcast
+from nnefkit.nnef.values import Tensor
+from nnefkit.registry.annotations import Of
+from nnefkit.registry.declaration import Primitive, primitive
+from nnefkit.registry.registry import Entry
+from nnefkit.registry.standard.binary import ADD, common_type
+
+
+def product(a: Array, b: Array) -> Array:
+    """`a @ b` through BLAS, which has no float16."""
+    if a.dtype != np.float16:
+        return np.matmul(a, b)  # type: ignore[no-any-return]
+    return np.matmul(a.astype(np.float32), b.astype(np.float32)).astype(a.dtype)  # type: ignore[no-any-return]
+
+
+@primitive("matmul", "C")
+class MatMul(Primitive):
+    """The product over the last two axes; the axes before them broadcast."""
+
+    transposeA: bool = False
+    transposeB: bool = False
+
+    def conversions(self, facts: Sequence[Fact]) -> Sequence[Fact] | None:
+        return None if facts[0].dtype == facts[1].dtype else [common_type(*facts)] * 2
+
+    def infer(self, A: Fact, B: Fact) -> Fact:
+        if A.rank != B.rank or A.rank < 2:
+            raise Error(f"the ranks must be equal and at least 2, but it gets {A} and {B}", "shape")
+        require(A.dtype.kind in "fiu", "it takes numbers", "type")
+        rows, inner = A.shape[:-3:-1] if self.transposeA else A.shape[-2:]
+        other, columns = B.shape[:-3:-1] if self.transposeB else B.shape[-2:]
+        if dims.differ(inner, other):
+            raise Error(f"the inner extents of {A} and {B} differ: {inner} and {other}", "shape")
+        return A.with_shape((*broadcast(A.shape[:-2], B.shape[:-2]), rows, columns))
+
+    def run(self, A: Array, B: Array) -> Array:
+        return product(A.mT if self.transposeA else A, B.mT if self.transposeB else B)
+
+
+@primitive("linear")
+class Linear(Primitive):
+    """The input times the transposed filter, plus a bias of shape [1, N]."""
+
+    def expand(
+        self, g: Builder, input: Tensor, filter: Tensor, bias: Annotated[Tensor, Of(default=0.0)]
+    ) -> Tensor:
+        return g.apply(ADD, g.apply(MatMul(transposeB=True), input, filter), bias)
+
+
+OPERATIONS: list[Entry] = [MatMul, Linear]

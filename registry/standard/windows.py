@@ -1,0 +1,115 @@
+"""The geometry that sliding-window operations share."""
+
+from collections.abc import Sequence
+from typing import Any, Literal
+
+import numpy as np
+from attrs import frozen
+from numpy.lib.stride_tricks import sliding_window_view
+
+from nnefkit.grammar.errors import Error, require
+from nnefkit.nnef import dims
+from nnefkit.nnef.dims import Dim, Shape
+from nnefkit.nnef.facts import Array, Fact
+from nnefkit.registry.declaration import Primitive, primitive
+
+Border = Literal["constant", "replicate", "reflect", "reflect-even"]
+PoolBorder = Literal["constant", "ignore", "replicate", "reflect", "reflect-even"]
+Padding = tuple[tuple[int, int], ...]
+_NUMPY_MODES: dict[str, Any] = {
+    "replicate": "edge",
+    "replicated": "edge",
+    "reflect": "reflect",
+    "reflect-even": "symmetric",
+}
+
+
+@frozen
+class Window:
+    """A window on one axis. Automatic padding depends on the extent, so it may be symbolic."""
+
+    size: int = 1
+    stride: int = 1
+    dilation: int = 1
+    before: Dim = 0
+    after: Dim = 0
+    automatic: bool = False
+
+    @property
+    def span(self) -> int:
+        return (self.size - 1) * self.dilation + 1
+
+    def count(self, extent: Dim) -> Dim:
+        """How many times the window fits on an axis."""
+        if self.automatic:
+            return dims.ceil_divide(extent, self.stride)
+        room = self.before + extent + self.after - self.span
+        if dims.negative(room):
+            message = f"a window of {self.span} does not fit an extent of {room + self.span}"
+            raise Error(f"{message}, padding included", "shape")
+        return room // self.stride + 1
+
+    def reverse_count(self, count: Dim) -> Dim:
+        """The extent that a reverse operation makes of `count` items."""
+        return (count - 1) * self.stride + self.span - self.before - self.after
+
+
+@primitive()
+class Windowed(Primitive):
+    """An operation with `padding`, `stride` and `dilation`, which subclasses declare."""
+
+    def windows(self, input: Fact | Array, *others: Any) -> list[Window]:
+        """One window for each axis of the input, given the operands' facts or arrays."""
+        raise NotImplementedError
+
+
+def windows_of(
+    extents: Shape,
+    size: Sequence[int],
+    padding: Padding,
+    stride: Sequence[int],
+    dilation: Sequence[int],
+) -> list[Window]:
+    """The windows over some extents; for a reverse operation, those of its result."""
+    given: dict[str, Sequence[Any]] = {"size": size, "stride": stride, "dilation": dilation}
+    for name, items in (given | {"padding": padding}).items():
+        if len(items) != len(extents) and (items or name == "size"):
+            raise Error(f"'{name}' needs {len(extents)} items, but has {len(items)}", "shape")
+    for name, steps in given.items():
+        require(min(steps, default=1) > 0, f"'{name}' must be positive, not {dims.show(steps)}")
+    windows = []
+    for axis, extent in enumerate(extents):
+        shape = size[axis], stride[axis] if stride else 1, dilation[axis] if dilation else 1
+        if padding:
+            windows.append(Window(*shape, *padding[axis]))
+        else:
+            bare = Window(*shape, automatic=True)
+            total = dims.maximum((bare.count(extent) - 1) * bare.stride + bare.span - extent, 0)
+            windows.append(Window(*shape, total // 2, total - total // 2, automatic=True))
+    return windows
+
+
+def padded(input: Array, padding: Sequence[Sequence[int]], border: str, value: Any = 0) -> Array:
+    """The input with its border. 'constant' and 'ignore' fill in `value`; negative amounts crop."""
+    if not any(amount for pair in padding for amount in pair):
+        return input
+    grown = [(max(before, 0), max(after, 0)) for before, after in padding]
+    if border in _NUMPY_MODES:
+        result = np.pad(input, grown, _NUMPY_MODES[border])
+    else:
+        result = np.full(
+            [n + sum(pair) for n, pair in zip(input.shape, grown, strict=True)], value, input.dtype
+        )
+        result[tuple(slice(b, b + n) for n, (b, _) in zip(input.shape, grown, strict=True))] = input
+    ends = zip(padding, result.shape, strict=True)
+    return result[tuple(slice(max(-b, 0), max(n + min(a, 0), 0)) for (b, a), n in ends)]
+
+
+def patches(input: Array, windows: Sequence[Window], border: str, value: Any = 0) -> Array:
+    """A view with the windows' positions on its first axes and their cells on as many more."""
+    if 0 in (counts := dims.known(w.count(n) for w, n in zip(windows, input.shape, strict=True))):
+        return np.empty((*counts, *(window.size for window in windows)), input.dtype)
+    whole = padded(input, [dims.known((w.before, w.after)) for w in windows], border, value)
+    view = sliding_window_view(whole, [window.span for window in windows])
+    steps = [window.stride for window in windows] + [window.dilation for window in windows]
+    return view[tuple(slice(None, None, step) for step in steps)]

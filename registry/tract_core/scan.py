@@ -1,0 +1,252 @@
+"""`tract_core_scan`: a loop whose body is a fragment."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from attrs import field, frozen
+
+from nnefkit.grammar.errors import Error, require
+from nnefkit.grammar.suggestions import misspelt
+from nnefkit.nnef import dims
+from nnefkit.nnef.dims import Dim
+from nnefkit.nnef.facts import Array, Fact, require_axes, shapes_differ
+from nnefkit.nnef.graph import Graph, Operand
+from nnefkit.nnef.library import Call
+from nnefkit.nnef.operation import Nested, Operation, RunBody
+from nnefkit.nnef.signatures import Parameter, Signature
+from nnefkit.nnef.values import Tensor, Value
+from nnefkit.registry.annotations import Implied, nnef_type
+from nnefkit.registry.declaration import Primitive, primitive
+from nnefkit.registry.registry import Entry
+
+
+@frozen
+class Scanned:
+    """A parameter that takes `abs(step)` items of an axis at a time, from its end if negative."""
+
+    axis: int
+    step: int
+
+
+@frozen
+class Full:
+    """A parameter that takes the whole tensor at every step."""
+
+
+@frozen
+class State:
+    """A parameter that takes the tensor first, then the body's result number `result`."""
+
+    result: int
+
+
+@frozen
+class Output:
+    """The body's result number `result`: its `last` value, or all of them joined on an axis."""
+
+    result: int
+    last: bool = False
+    axis: int = 0
+    step: int = 1
+
+
+@frozen
+class Position:
+    steps_taken: int
+    states: tuple[Array, ...] | None
+
+
+Port = Scanned | Full | State
+_DOC = """Run the fragment `body` along an axis, carrying state from step to step.
+
+State also carries over between the runs of a session, unless `reset_every_turn` is set.
+The first `skip` steps of a session leave the state alone and give zeros."""
+_SIGNATURE = Signature(
+    "tract_core_scan",
+    (
+        Parameter("body", nnef_type(str)),
+        Parameter("scan", nnef_type(list[tuple[str, Fact, int, int]])),
+        Parameter("full", nnef_type(list[tuple[str, Fact]])),
+        Parameter("state", nnef_type(list[tuple[str, Fact, str]])),
+        Parameter("output", nnef_type(list[tuple[str, str, int, int]])),
+        Parameter("skip", nnef_type(int), False, 0),
+        Parameter("reset_every_turn", nnef_type(bool), False, False),
+        Parameter("external_state", nnef_type(bool), False, False),
+    ),
+    (Parameter("outputs", nnef_type(list[Fact])),),
+    doc=_DOC,
+)
+
+
+@primitive(_SIGNATURE.name)
+class Scan(Primitive, Nested[Position]):
+    """Its one operand is the array of tensors for the body's parameters, each with its port."""
+
+    signature = _SIGNATURE
+    handles_grids = True
+    body: Implied[Graph] = field(repr=False)
+    ports: Implied[tuple[Port, ...]]
+    outputs: Implied[tuple[Output, ...]]
+    skip: int = 0
+    reset_every_turn: bool = False
+    external_state: bool = False
+
+    @classmethod
+    def deserialize(cls, call: Call) -> tuple[Operation, Sequence[Operand]]:
+        given, fragment = call.arguments, call.surroundings.fragment(call.arguments["body"])
+        parameters, results = fragment.parameters, fragment.results
+        # tract ignores which result a state names: it pairs them in the order of the fragment.
+        carried = sorted(_index(name, results, "result") for _, _, name in given["state"])
+        states = sorted(given["state"], key=lambda state: _index(state[0], parameters, "parameter"))
+        entries: list[tuple[str, Tensor, Port]] = [
+            *((name, tensor, Scanned(axis, step)) for name, tensor, axis, step in given["scan"]),
+            *((name, tensor, Full()) for name, tensor in given["full"]),
+            *((name, t, State(r)) for (name, t, _), r in zip(states, carried, strict=True)),
+        ]
+        bound = {_index(name, parameters, "parameter"): (t, p) for name, t, p in reversed(entries)}
+        for index, parameter in enumerate(parameters):
+            message = f"no entry of scan, full or state gives '{parameter.name}' to {fragment.name}"
+            require(index in bound, message, "argument")
+        tensors = [bound[index][0] for index in range(len(parameters))]
+        ports = [bound[index][1] for index in range(len(parameters))]
+        outputs = []
+        for name, kind, axis, step in given["output"]:
+            require(
+                kind in ("full", "last"), f"an output is 'full' or 'last', not '{kind}'", "argument"
+            )
+            outputs.append(Output(_index(name, results, "result"), kind == "last", axis, step))
+        facts = [body_fact(tensor.fact, port) for tensor, port in zip(tensors, ports, strict=True)]
+        fields = cls.fields_from(call)
+        fields["body"] = call.surroundings.body(fragment.name, facts)
+        return cls(**fields, ports=tuple(ports), outputs=tuple(outputs)), [tensors]
+
+    def arguments(self, operands: Sequence[Any]) -> dict[str, Value]:
+        rows = list(zip([t.name for t in self.body.inputs], operands[0], self.ports, strict=True))
+        results = [tensor.name for tensor in self.body.outputs]
+        return {
+            "body": self.body.name,
+            "scan": [(n, t, p.axis, p.step) for n, t, p in rows if isinstance(p, Scanned)],
+            "full": [(n, t) for n, t, p in rows if isinstance(p, Full)],
+            "state": [(n, t, results[p.result]) for n, t, p in rows if isinstance(p, State)],
+            "output": [
+                (results[o.result], "last" if o.last else "full", o.axis, o.step)
+                for o in self.outputs
+            ],
+            "skip": self.skip,
+            "reset_every_turn": self.reset_every_turn,
+            "external_state": self.external_state,
+        }
+
+    def infer(self, inputs: list[Fact]) -> list[Fact]:
+        require(self.skip >= 0, "'skip' cannot be negative")
+        require(self.outputs, "'output' is empty")
+        count, results = self.step_count(inputs), [tensor.fact for tensor in self.body.outputs]
+        for fact, port, tensor in zip(inputs, self.ports, self.body.inputs, strict=True):
+            new = results[port.result] if isinstance(port, State) else fact
+            if new.dtype != fact.dtype or _differ_beyond_ones(fact, new):
+                message = f"the state '{tensor.name}' is {fact}, but the body makes it {new}"
+                raise Error(message, "shape")
+        facts = []
+        for output in self.outputs:
+            fact = results[output.result]
+            if not output.last:
+                require_axes([output.axis], fact.rank, "output")
+                fact = fact.with_extent(output.axis, fact.shape[output.axis] * count)
+            facts.append(fact)
+        return facts
+
+    def step_count(self, inputs: Sequence[Fact | Array]) -> Dim:
+        counts = [
+            dims.ceil_divide(input.shape[port.axis], abs(port.step))
+            for input, port in zip(inputs, self.ports, strict=True)
+            if isinstance(port, Scanned)
+        ]
+        require(counts, "'scan' is empty, so the loop has no length")
+        for count in counts[1:]:
+            require(
+                not dims.differ(count, counts[0]), f"its inputs take {counts[0]} and {count} steps"
+            )
+        return counts[0]
+
+    def start(self, inputs: list[Array]) -> Position:
+        return Position(0, None)
+
+    def step(self, carry: Position, body: RunBody, inputs: list[Array]) -> tuple[Position, Any]:
+        (count,) = dims.known([self.step_count(inputs)])
+        skipped = min(max(self.skip - carry.steps_taken, 0), count)
+        states = [(i, port.result) for i, port in enumerate(self.ports) if isinstance(port, State)]
+        chunks = [
+            (i, _chunks(inputs[i], p)) for i, p in enumerate(self.ports) if isinstance(p, Scanned)
+        ]
+        current, history = list(inputs), []
+        if carry.states is not None and not self.reset_every_turn:
+            for (index, _), value in zip(states, carry.states, strict=True):
+                fits = value.shape == inputs[index].shape
+                require(fits, "the shape of a carried state changed between runs")
+                current[index] = value
+        for turn in range(skipped, count):
+            for index, chunk in chunks:
+                current[index] = chunk[turn]
+            results = body(current)
+            for index, result in states:
+                current[index] = results[result].reshape(inputs[index].shape)
+            history.append({o.result: results[o.result] for o in self.outputs if not o.last})
+        if not history:
+            results = self._idle_results(current)
+        outputs = []
+        for output in self.outputs:
+            last = results[output.result]
+            if output.last:
+                outputs.append(last)
+                continue
+            parts = [np.zeros_like(last)] * skipped + [row[output.result] for row in history]
+            parts = parts[:: -1 if output.step < 0 else 1] or [last.take([], output.axis)]
+            outputs.append(np.concatenate(parts, output.axis))
+        return Position(carry.steps_taken + count, tuple(current[i] for i, _ in states)), outputs
+
+    def _idle_results(self, inputs: list[Array]) -> list[Array]:
+        """Without a step, states stay as they are and everything else is zero."""
+        facts = [tensor.fact for tensor in self.body.outputs]
+        results = [np.zeros(dims.known(fact.shape), fact.dtype) for fact in facts]
+        for value, port in zip(inputs, self.ports, strict=True):
+            if isinstance(port, State):
+                results[port.result] = value.reshape(results[port.result].shape)
+        return results
+
+
+def body_fact(fact: Fact, port: Port) -> Fact:
+    """What the body sees of a tensor that comes in through a port."""
+    if isinstance(port, Scanned):
+        require_axes([port.axis], fact.rank, "scan")
+        require(port.step != 0, "a scan's step cannot be 0")
+        return fact.with_extent(port.axis, abs(port.step))
+    return fact if isinstance(port, Full) else fact.with_shape(fact.shape)
+
+
+def _differ_beyond_ones(a: Fact, b: Fact) -> bool:
+    return shapes_differ(*(tuple(dim for dim in fact.shape if dim != 1) for fact in (a, b)))
+
+
+def _chunks(input: Array, port: Scanned) -> Array:
+    """The input with a new first axis that counts steps. Zeros fill a short last chunk."""
+    axis, size, shape = port.axis, abs(port.step), input.shape
+    if missing := -shape[axis] % size:
+        padding = [(0, 0)] * input.ndim
+        padding[axis] = (missing, 0) if port.step < 0 else (0, missing)
+        input = np.pad(input, padding)
+    split = input.reshape(*shape[:axis], input.shape[axis] // size, size, *shape[axis + 1 :])
+    return np.moveaxis(split, axis, 0)[:: -1 if port.step < 0 else 1]
+
+
+def _index(name: str, declared: Sequence[Parameter], role: str) -> int:
+    """tract writes names in these strings as they were before it made identifiers of them."""
+    names = [parameter.name for parameter in declared]
+    escaped = "_" * name[:1].isdigit() + "".join(c if c.isalnum() else "_" for c in name)
+    for candidate in (name, escaped, f"_{escaped}"):
+        if candidate in names:
+            return names.index(candidate)
+    raise misspelt(f"the body has no {role} '{name}'", "argument", name, names)
+
+
+OPERATIONS: list[Entry] = [Scan]

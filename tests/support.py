@@ -1,0 +1,89 @@
+"""Helpers that the tests share: small models, and the peers as judges."""
+
+import tempfile
+from pathlib import Path
+
+import nnef
+import numpy as np
+import tract
+
+import nnefkit
+from nnefkit.nnef.facts import Fact
+from nnefkit.registry.tract_core.types import datum_type_name
+
+TRACT = "extension tract_registry tract_core;"
+KHRONOS = "extension KHR_enable_fragment_definitions;\nextension KHR_enable_operator_expressions;"
+
+
+def floats(*shape, seed=0):
+    return np.random.default_rng(seed).standard_normal(shape).astype(np.float32)
+
+
+def graph_text(body, inputs, outputs="y", header=""):
+    """A document around some statements. `inputs` maps each name to an array or a shape.
+
+    A shape may hold symbols as strings. With "tract_" in the header, inputs keep their exact type.
+    """
+    lines = []
+    for name, given in inputs.items():
+        is_array = isinstance(given, np.ndarray)
+        fact = Fact(given.dtype if is_array else np.dtype("f4"), ())
+        shape = ", ".join(map(str, given.shape if is_array else given))
+        if TRACT in header:
+            call = f"tract_core_external(shape = [{shape}], datum_type = '{datum_type_name(fact)}')"
+        else:
+            call = f"external<{fact.type_name}>(shape = [{shape}])"
+        lines.append(f"    {name} = {call};\n")
+    heading = f"graph g({', '.join(inputs)}) -> ({outputs})"
+    return f"version 1.0;\n{header}\n{heading}\n{{\n{''.join(lines)}    {body}\n}}\n"
+
+
+def model_of(body, inputs, outputs="y", header="", **options):
+    return nnefkit.loads(graph_text(body, inputs, outputs, header), **options)
+
+
+def evaluate(body, header="", **inputs):
+    """The result `y` of some statements, once the flattened text is seen to give the same."""
+    model = model_of(body, inputs, header=header)
+    result = model.run(inputs)["y"]
+    np.testing.assert_array_equal(model.flatten().run(inputs)["y"], result, strict=True)
+    assert result.dtype == model.outputs["y"].dtype or result.dtype.kind == "U"
+    return result
+
+
+def load_in_tract(path):
+    return (
+        tract.nnef()
+        .with_onnx()
+        .with_pulse()
+        .with_tract_extra()
+        .with_tract_transformers()
+        .load(path)
+    )
+
+
+def run_in_tract(model, inputs):
+    with tempfile.TemporaryDirectory() as folder:
+        model.save(Path(folder, "model"))
+        runnable = load_in_tract(Path(folder, "model")).into_runnable()
+    results = runnable.run([np.array(inputs[name], order="C") for name in model.inputs])
+    return {name: result.to_numpy() for name, result in zip(model.outputs, results, strict=True)}
+
+
+def run_in_khronos(model, inputs, lowered=()):
+    with tempfile.TemporaryDirectory() as folder:
+        model.save(Path(folder, "model"))
+        with nnef.Session(str(Path(folder, "model")), lowered=list(lowered)) as session:
+            results = session(*[np.array(inputs[name], order="C") for name in model.inputs])
+    return dict(zip(model.outputs, results, strict=True))
+
+
+def assert_same(actual, expected, rtol=1e-4, atol=1e-5):
+    """Two dictionaries of outputs agree in names, shapes and values."""
+    assert list(actual) == list(expected)
+    for name, want in expected.items():
+        assert actual[name].shape == want.shape, name
+        if want.dtype.kind == "f":
+            np.testing.assert_allclose(actual[name], want, rtol=rtol, atol=atol, err_msg=name)
+        else:
+            np.testing.assert_array_equal(actual[name], want, err_msg=name)
