@@ -1,6 +1,9 @@
 """A model's files, by their paths within it, wherever they came from."""
 
+import re
+import unicodedata
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import cached_property
 
 from attrs import define
@@ -8,11 +11,15 @@ from attrs import define
 from nnefkit.grammar.errors import Error
 from nnefkit.grammar.limits import current_limits, past_limit
 from nnefkit.grammar.source import Source
+from nnefkit.grammar.syntax import unquote
 from nnefkit.nnef.blobs import Blob
 from nnefkit.nnef.foreign import refuse_foreign
 
 GRAPH = "graph.nnef"
 QUANT = "graph.quant"
+ASIDE_PREFIX = ".nnefkit-"
+# Other tools own these, and a model may well sit beside them.
+_LITTER = {".DS_Store", "__MACOSX", ".git", ".hg", ".svn", ".dvc", ".venv", ".cache"}
 
 
 @define(eq=False, slots=False)
@@ -33,7 +40,7 @@ class Files:
         path = label_path(label)
         if path in self.blobs:
             return path
-        matches = self._by_lower_case.get(path.lower(), [])
+        matches = self._by_loose_name.get(loose_name(path), [])
         return matches[0] if len(matches) == 1 else None
 
     def under(self, folder: str) -> "Files":
@@ -52,11 +59,36 @@ class Files:
         return Files(self.place, blobs)
 
     @cached_property
-    def _by_lower_case(self) -> dict[str, list[str]]:
+    def _by_loose_name(self) -> dict[str, list[str]]:
         found: dict[str, list[str]] = {}
         for path in self.blobs:
-            found.setdefault(path.lower(), []).append(path)
+            found.setdefault(loose_name(path), []).append(path)
         return found
+
+
+def loose_name(path: str) -> str:
+    """Equal for paths that are one file on macOS, which ignores case and splits accents."""
+    return unicodedata.normalize("NFC", path).lower()
+
+
+def is_litter(name: str) -> bool:
+    return name.startswith(("._", ASIDE_PREFIX)) or name in _LITTER
+
+
+def no_graph(files: Files) -> Error:
+    others = sorted(p for p in files.blobs if re.search(r"(?i)\.(nnef|tar|tgz|tar\.gz)\Z", p))
+    hint = f"; did you mean {files.display(others[0])}?" if others else ""
+    return Error(f"there is no {GRAPH} here{hint}", "no-graph", path=files.place or ".")
+
+
+def paths_named_in(text: str, argument: str | None = None) -> list[str]:
+    """The strings of a text that could be labels, or those given as one argument, unparsed."""
+    paths = []
+    for match in re.finditer(r"""#[^\r\n]*|(?:\b(\w+)\s*=\s*)?("[^"\r\n]*"|'[^'\r\n]*')""", text):
+        if match[2] and argument in (None, match[1]):
+            with suppress(Error):
+                paths.append(inner_path(unquote(match[2]), "label"))
+    return [path for path in paths if path]
 
 
 def inner_path(name: str, what: str) -> str:

@@ -14,6 +14,7 @@ _KNOWN = [
         "this is an ONNX model; convert it to NNEF first",
     ),
     (rb"PK\x03\x04", "this is a zip archive; an NNEF model is a folder, a .tar or a .tgz"),
+    (rb"BZh[1-9]|\xfd7zXZ|\x28\xb5\x2f\xfd", "this is packed with bzip2, xz or zstd; use gzip"),
     (rb"\x93NUMPY", "this is a numpy .npy file"),
     (rb"(?s)....TFL3", "this is a TensorFlow Lite model; convert it to NNEF first"),
 ]

@@ -1,9 +1,11 @@
 """The Python interface: a model, and how to get one."""
 
 from collections.abc import Iterable, Mapping
-from functools import cached_property
+from functools import cached_property, lru_cache
 from numbers import Integral
 from typing import TYPE_CHECKING, Any
+
+from attrs import evolve
 
 from nnefkit.grammar.errors import Error
 from nnefkit.grammar.suggestions import misspelt
@@ -26,12 +28,15 @@ from nnefkit.registry.registry import Registry
 if TYPE_CHECKING:
     from nnefkit.streaming import Stream
 
+MOST_RUNNERS = 4
+
 
 class Model:
     """An NNEF model. It never changes: every transformation returns a new one."""
 
     def __init__(self, text: TextModel, report: Iterable[rewriting.Outcome] = ()) -> None:
         self.text = text
+        self._runners = lru_cache(MOST_RUNNERS)(self._new_runner)
         self.report = tuple(report)
         """For a result of `rewrite`: what it did at each place, or why it did nothing."""
 
@@ -61,9 +66,16 @@ class Model:
         """What `tract_core_properties` lists."""
         return properties(self.text)
 
-    def run(self, inputs: Mapping[str, Any]) -> dict[str, Array]:
-        """Compute the outputs, from fresh state."""
-        return self._runner.run(inputs)
+    def run(
+        self, inputs: Mapping[str, Any], outputs: Iterable[str] | None = None
+    ) -> dict[str, Array]:
+        """Compute the outputs, or the tensors named in `outputs`, from fresh state."""
+        return self.runner(outputs).run(inputs)
+
+    def runner(self, outputs: Iterable[str] | None = None) -> Runner:
+        """What runs the model. It keeps the plans, so the last few are kept too."""
+        names = [outputs] if isinstance(outputs, str) else outputs
+        return self._runners(None if names is None else tuple(names))
 
     def session(self) -> "Session":
         return Session(self)
@@ -117,9 +129,15 @@ class Model:
 
         return Stream(self, symbol, pulse)
 
-    @cached_property
-    def _runner(self) -> Runner:
-        return Runner(self.graph)
+    def _new_runner(self, outputs: tuple[str, ...] | None) -> Runner:
+        graph = self.graph
+        if outputs is None:
+            return Runner(graph)
+        for name in outputs:
+            if name not in graph.tensors:
+                message = f"the model has no tensor '{name}'"
+                raise misspelt(message, "undefined-name", name, graph.tensors)
+        return Runner(evolve(graph, outputs=tuple(graph.tensors[name] for name in outputs)))
 
     def __reduce__(self) -> tuple[Any, ...]:
         files, library = self.text.files, self.text.library
@@ -138,7 +156,7 @@ class Session:
         self._state: State = {}
 
     def run(self, inputs: Mapping[str, Any]) -> dict[str, Array]:
-        return self.model._runner.run(inputs, self._state)
+        return self.model.runner().run(inputs, self._state)
 
     def reset(self) -> None:
         self._state = {}
