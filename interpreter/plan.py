@@ -20,6 +20,7 @@ from nnefkit.nnef.values import Tensor
 State = dict[Any, Any]
 """What a graph carries from run to run: plain data, keyed alike by all plans of one graph."""
 RunGraph = Callable[[Sequence[Array], State], Sequence[Array]]
+Watch = Callable[[Node], object]
 
 
 @define
@@ -62,7 +63,7 @@ class Plan:
             live.update(step.node.inputs)
         self.constants = {t: value for t, value in self.constants.items() if t in live}
 
-    def run(self, inputs: Sequence[Array], state: State) -> list[Array]:
+    def run(self, inputs: Sequence[Array], state: State, watch: Watch | None = None) -> list[Array]:
         """The outputs, which may share memory with inputs, constants and state."""
         values, symbols = dict(self.constants), dict[str, int]()
         values.update(zip(self.graph.inputs, inputs, strict=True))
@@ -71,6 +72,8 @@ class Plan:
             self._execute(step, values, state, symbols)
             for tensor in step.last_uses:
                 del values[tensor]
+            if watch:
+                watch(step.node)
         state.update({variable.name: values[new] for variable, new in self.assigned.items()})
         return [values[tensor] for tensor in self.graph.outputs]
 
