@@ -76,6 +76,7 @@ ROUND = _rounding("round", "the nearest whole number, halves away from zero", _r
 RCP = _row("rcp", "1 / x", np.reciprocal)
 EXP = _row("exp", "e to the power of it", np.exp)
 LOG = _row("log", "its natural logarithm", np.log)
+LOG2 = _row("log2", "its logarithm to base 2", np.log2)
 SQR = _row("sqr", "its square", np.square, "fiu", lambda dim: dim * dim)
 SQRT = _row("sqrt", "its square root", np.sqrt)
 RSQRT = _row("rsqrt", "1 / sqrt(x)", lambda x: 1 / np.sqrt(x))
@@ -87,7 +88,7 @@ NOT = LogicalUnary(
 
 OPERATIONS: list[Entry] = [
     *(NEG, ABS, SIGN, FLOOR, CEIL, ROUND, RCP, EXP, LOG, SQR, SQRT, RSQRT, TANH, SIGMOID, NOT),
-    _row("log2", "its logarithm to base 2", np.log2),
+    LOG2,
     _row("rsqr", "1 / x^2", lambda x: 1 / np.square(x)),
     _row("sin", "its sine", np.sin),
     _row("cos", "its cosine", np.cos),

@@ -1,16 +1,18 @@
 """The geometry that sliding-window operations share."""
 
 from collections.abc import Sequence
-from typing import Any, Literal
+from math import prod
+from typing import Any, ClassVar, Literal
 
 import numpy as np
-from attrs import frozen
+from attrs import evolve, frozen
 from numpy.lib.stride_tricks import sliding_window_view
 
 from nnefkit.grammar.errors import Error, require
+from nnefkit.grammar.limits import current_limits, past_limit
 from nnefkit.nnef import dims
 from nnefkit.nnef.dims import Dim, Shape
-from nnefkit.nnef.facts import Array, Fact
+from nnefkit.nnef.facts import Array, DType, Fact
 from nnefkit.registry.declaration import Primitive, primitive
 
 Border = Literal["constant", "replicate", "reflect", "reflect-even"]
@@ -58,6 +60,10 @@ class Window:
 class Windowed(Primitive):
     """An operation with `padding`, `stride` and `dilation`, which subclasses declare."""
 
+    is_cheap = False
+    is_reverse: ClassVar[bool] = False
+    """It spreads each item over a window, so its windows lie on the axes of the result."""
+
     def windows(self, input: Fact | Array, *others: Any) -> list[Window]:
         """One window for each axis of the input, given the operands' facts or arrays."""
         raise NotImplementedError
@@ -70,7 +76,7 @@ def windows_of(
     stride: Sequence[int],
     dilation: Sequence[int],
 ) -> list[Window]:
-    """The windows over some extents; for a reverse operation, those of its result."""
+    """The windows over some extents."""
     given: dict[str, Sequence[Any]] = {"size": size, "stride": stride, "dilation": dilation}
     for name, items in (given | {"padding": padding}).items():
         if len(items) != len(extents) and (items or name == "size"):
@@ -89,17 +95,58 @@ def windows_of(
     return windows
 
 
+def reverse_windows_of(
+    counts: Shape,
+    size: Sequence[int],
+    padding: Padding,
+    stride: Sequence[int],
+    dilation: Sequence[int],
+    extents: Shape = (),
+) -> list[Window]:
+    """The windows over a reverse operation's result, whose `reverse_count`s are its extents."""
+    windows = windows_of(counts, size, padding, stride, dilation)
+    extents = extents or tuple(
+        count * window.stride if window.automatic else window.reverse_count(count)
+        for window, count in zip(windows, counts, strict=True)
+    )
+    if any(map(dims.negative, extents)):
+        raise Error(f"the result would have the extents {dims.show(extents)}", "shape")
+    windows = windows_of(extents, size, padding, stride, dilation)
+    return [
+        evolve(window, after=window.after + window.reverse_count(count) - extent)
+        for window, count, extent in zip(windows, counts, extents, strict=True)
+    ]
+
+
+def require_output_shape(windows: Sequence[Window], extents: Shape, counts: Shape) -> None:
+    """The forward operation must take a reverse one's `output_shape` back to its input's."""
+    back = tuple(map(Window.count, windows, extents))
+    if any(map(dims.differ, back, counts)):
+        message = (
+            f"'output_shape' does not fit: these windows take {dims.show(extents)} to "
+            f"{dims.show(back)}, but the input has {dims.show(counts)}"
+        )
+        raise Error(message, "shape")
+
+
+def require_room(shape: Sequence[int], dtype: DType) -> None:
+    """A kernel's scratch array can dwarf its operands and result, which the plan has checked."""
+    if (size := prod(shape) * dtype.itemsize) > current_limits().run_bytes:
+        raise past_limit("run_bytes", f"the windows need {size:,} bytes")
+
+
 def padded(input: Array, padding: Sequence[Sequence[int]], border: str, value: Any = 0) -> Array:
     """The input with its border. 'constant' and 'ignore' fill in `value`; negative amounts crop."""
     if not any(amount for pair in padding for amount in pair):
         return input
     grown = [(max(before, 0), max(after, 0)) for before, after in padding]
-    if border in _NUMPY_MODES:
+    shape = [n + sum(pair) for n, pair in zip(input.shape, grown, strict=True)]
+    require_room(shape, input.dtype)
+    if border in _NUMPY_MODES and 0 not in shape:
+        require(input.size, "an empty axis has no edge to extend", "shape")
         result = np.pad(input, grown, _NUMPY_MODES[border])
     else:
-        result = np.full(
-            [n + sum(pair) for n, pair in zip(input.shape, grown, strict=True)], value, input.dtype
-        )
+        result = np.full(shape, value, input.dtype)
         result[tuple(slice(b, b + n) for n, (b, _) in zip(input.shape, grown, strict=True))] = input
     ends = zip(padding, result.shape, strict=True)
     return result[tuple(slice(max(-b, 0), max(n + min(a, 0), 0)) for (b, a), n in ends)]
