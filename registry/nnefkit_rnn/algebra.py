@@ -1,0 +1,127 @@
+"""Arithmetic that reads alike on arrays and on a graph's tensors, so a formula is written once."""
+
+from typing import Any
+
+import numpy as np
+from attrs import frozen
+
+from nnefkit.nnef.builder import Builder
+from nnefkit.nnef.dims import Dim, Shape
+from nnefkit.nnef.facts import Array, Fact
+from nnefkit.nnef.operation import Operation
+from nnefkit.nnef.values import Tensor
+from nnefkit.registry.standard import unary
+from nnefkit.registry.standard.binary import ADD, MAX, MIN, MUL, SUB
+from nnefkit.registry.standard.joining import Concat
+from nnefkit.registry.standard.products import MatMul
+from nnefkit.registry.standard.reductions import SumReduce
+from nnefkit.registry.standard.shapes import Squeeze, Tile, Unsqueeze
+from nnefkit.registry.standard.slicing import Slice
+from nnefkit.registry.tract_core.types import TypedCast, datum_type_name
+
+Numbers = Any
+"""An array, or a `Wire`."""
+
+
+@frozen
+class Wire:
+    """A tensor whose operators add nodes to a graph. They broadcast from the right, as numpy's."""
+
+    g: Builder
+    tensor: Tensor
+
+    @property
+    def shape(self) -> Shape:
+        return self.tensor.fact.shape
+
+    def apply(self, op: Operation) -> "Wire":
+        return Wire(self.g, self.g.apply(op, self.tensor))
+
+    def combine(self, op: Operation, *operands: "Wire | float") -> "Wire":
+        rank = max(len(x.shape) for x in operands if isinstance(x, Wire))
+        tensors = [x.of_rank(rank).tensor if isinstance(x, Wire) else x for x in operands]
+        return Wire(self.g, self.g.apply(op, *tensors))
+
+    def of_rank(self, rank: int) -> "Wire":
+        missing = tuple(range(rank - len(self.shape)))
+        return self.apply(Unsqueeze(axes=missing)) if missing else self
+
+    def __add__(self, other: "Wire | float") -> "Wire":
+        return self.combine(ADD, self, other)
+
+    def __sub__(self, other: "Wire") -> "Wire":
+        return self.combine(SUB, self, other)
+
+    def __rsub__(self, other: float) -> "Wire":
+        return self.combine(SUB, other, self)
+
+    def __mul__(self, other: "Wire") -> "Wire":
+        return self.combine(MUL, self, other)
+
+
+def sigmoid(x: Numbers) -> Numbers:
+    return x.apply(unary.SIGMOID) if isinstance(x, Wire) else unary.SIGMOID.run(x)
+
+
+def tanh(x: Numbers) -> Numbers:
+    return x.apply(unary.TANH) if isinstance(x, Wire) else np.tanh(x)
+
+
+def limited(x: Numbers, bound: float) -> Numbers:
+    if isinstance(x, Wire):  # With the bound first, a NaN stays one.
+        return x.combine(MAX, -bound, x.combine(MIN, bound, x))
+    return np.maximum(np.minimum(x, bound), -bound)
+
+
+def product(x: Numbers, w: Numbers, transposed: bool = False) -> Numbers:
+    """The rows of `x`, of any rank, times a matrix or its transpose."""
+    if isinstance(x, Wire):
+        return x.combine(MatMul(transposeB=transposed), x, w)
+    return x @ (w.T if transposed else w)
+
+
+def joined(*parts: Numbers, axis: int = -1) -> Numbers:
+    first = parts[0]
+    if not isinstance(first, Wire):
+        return np.concatenate(parts, axis)
+    concat = Concat(axis=axis % len(first.shape))
+    return Wire(first.g, first.g.apply(concat, [part.tensor for part in parts]))
+
+
+def part(x: Numbers, begin: Dim, end: Dim, axis: int = -1) -> Numbers:
+    """The items from `begin` up to `end` on the first or the last axis."""
+    if not isinstance(x, Wire):
+        return x[..., begin:end] if axis else x[begin:end]
+    if end == 0:  # which `slice` would read as "to the end"
+        begin = end = x.shape[axis]
+    axes = (axis % len(x.shape),)
+    return x.apply(Slice(axes=axes, begin=(begin,), end=(end,), dialect=x.g.dialect))
+
+
+def column_sums(x: Numbers) -> Numbers:
+    """The sum over every axis but the last."""
+    axes = tuple(range(len(x.shape) - 1))
+    if isinstance(x, Wire):
+        return x.apply(SumReduce(axes=axes)).apply(Squeeze(axes=axes))
+    return x.sum(axes)
+
+
+def zeros_like(x: Numbers) -> Numbers:
+    return Wire(x.g, zeros(x.g, x.tensor.fact)) if isinstance(x, Wire) else np.zeros_like(x)
+
+
+def zeros(g: Builder, fact: Fact) -> Tensor:
+    """Zeros from operations that tract has: it lacks `constant`."""
+    zero = of_type(g, g.tensor(np.zeros((1,) * fact.rank).tolist()), fact)
+    return g.apply(Tile(repeats=fact.shape), zero) if fact.rank else zero
+
+
+def of_type(g: Builder, tensor: Tensor, like: Fact) -> Tensor:
+    if tensor.fact.dtype == like.dtype:
+        return tensor
+    return g.apply(TypedCast(to=datum_type_name(like)), tensor)
+
+
+def widened(*arrays: Array) -> list[Array]:
+    """Kernels compute float16 in float32, and round their results."""
+    return [x.astype(np.float32) if x.dtype == np.float16 else x for x in arrays]
