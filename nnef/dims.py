@@ -1,6 +1,7 @@
 """Dimensions: an `int` when known, else a polynomial in symbols and opaque terms.
 
 Symbols are never negative. A comparison answers True, False, or None for "cannot tell".
+An extent that depends on the items of an input is `UNKNOWN`, and so is all that is made of it.
 """
 
 from collections.abc import Iterable, Mapping
@@ -39,12 +40,16 @@ class Symbolic:
     terms: Terms = field(eq=False)
 
     def __add__(self, other: "Dim") -> "Dim":
+        if _any_unknown(self, other):
+            return UNKNOWN
         terms = dict(self.terms)
         for monomial, factor in _terms(other).items():
             terms[monomial] = terms.get(monomial, 0) + factor
         return _from_terms(terms)
 
     def __mul__(self, other: "Dim") -> "Dim":
+        if _any_unknown(self, other):
+            return 0 if other == 0 else UNKNOWN
         terms: Terms = {}
         for left, a in self.terms.items():
             for right, b in _terms(other).items():
@@ -80,6 +85,7 @@ class Symbolic:
 Dim = int | Symbolic
 Shape = tuple[Dim, ...]
 Symbols = Mapping[str, Dim]
+UNKNOWN = Symbolic("?", {})
 
 
 def symbol(name: str) -> Symbolic:
@@ -97,7 +103,7 @@ def symbols_in(dims: Iterable[Dim]) -> set[str]:
 
 def substitute(dim: Dim, values: Symbols) -> Dim:
     """The dimension with the given symbols replaced; the others stay."""
-    if not isinstance(dim, Symbolic):
+    if not isinstance(dim, Symbolic) or not dim.terms:
         return dim
 
     def of(atom: Atom) -> Dim:
@@ -111,11 +117,19 @@ def substitute(dim: Dim, values: Symbols) -> Dim:
 
 def solve(dim: Symbolic, value: int) -> tuple[str, int | None] | None:
     """For `a * S + b`, the symbol and its value, or None as value if no extent fits."""
+    found = solve_for(dim, value)
+    if found is None:
+        return None
+    name, (solution,) = found[0], known(found[1:])
+    return name, solution if solution >= 0 and substitute(dim, {name: solution}) == value else None
+
+
+def solve_for(dim: Symbolic, value: Dim) -> tuple[str, Dim] | None:
+    """For `a * S + b`, the symbol and `(value - b) / a`, rounded down."""
     unknowns = [monomial for monomial in dim.terms if monomial]
     if len(unknowns) != 1 or len(unknowns[0]) != 1 or unknowns[0][0].kind != "symbol":
         return None
-    solution, rest = divmod(value - dim.terms.get((), 0), dim.terms[unknowns[0]])
-    return unknowns[0][0].name, None if rest or solution < 0 else solution
+    return unknowns[0][0].name, (value - dim.terms.get((), 0)) // dim.terms[unknowns[0]]
 
 
 def volume(dims: Iterable[Dim]) -> Dim:
@@ -157,6 +171,8 @@ def truncating_divide(a: Dim, b: Dim) -> Dim:
     """NNEF's `/` on integers. As in tract, a value of unknown sign counts as positive."""
     if b == 0:
         raise Error("division by zero", "value")
+    if _any_unknown(a, b):
+        return UNKNOWN
     if all(factor < 0 for factor in _terms(b).values()):
         a, b = -a, -b
     if all(factor < 0 for factor in _terms(a).values()):
@@ -166,7 +182,7 @@ def truncating_divide(a: Dim, b: Dim) -> Dim:
 
 def exact_quotient(a: Dim, b: Dim) -> Dim | None:
     """`a / b` if that leaves no remainder whatever the symbols are."""
-    if b == 0:
+    if b == 0 or _any_unknown(a, b):
         return None
     quotient: Dim = 0
     divisor, factor = _leading(b)
@@ -205,6 +221,10 @@ def show(shape: Iterable[object]) -> str:
     return f"[{', '.join(map(str, shape))}]"
 
 
+def _any_unknown(*dims: Dim) -> bool:
+    return any(isinstance(dim, Symbolic) and not dim.terms for dim in dims)
+
+
 def _terms(dim: Dim) -> Terms:
     return dim.terms if isinstance(dim, Symbolic) else {(): int(dim)} if dim else {}
 
@@ -239,6 +259,8 @@ def _from_terms(terms: Terms) -> Dim:
 
 
 def _extreme(kind: Literal["min", "max"], a: Dim, b: Dim) -> Dim:
+    if _any_unknown(a, b):
+        return UNKNOWN
     a, b = sorted((a, b), key=str)
     return _of_atom(Atom(f"{kind}({a}, {b})", kind, (a, b)))
 
@@ -248,6 +270,8 @@ def _floor_divide(a: Dim, b: Dim) -> Dim:
         raise Error("division by zero", "value")
     if isinstance(a, int) and isinstance(b, int):
         return a // b
+    if _any_unknown(a, b):
+        return UNKNOWN
     if (exact := exact_quotient(a, b)) is not None:
         return exact
     whole: Dim = 0
@@ -268,7 +292,7 @@ def _floor_divide(a: Dim, b: Dim) -> Dim:
 def _never_negative(dim: Dim, depth: int = _PROOF_DEPTH) -> bool:
     if not isinstance(dim, Symbolic):
         return dim >= 0
-    if not depth:
+    if not depth or not dim.terms:
         return False
     if all(
         factor > 0 and all(_atom_never_negative(atom, depth - 1) for atom in monomial)

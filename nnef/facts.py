@@ -1,6 +1,7 @@
 """What is known of a tensor before the graph runs."""
 
 from collections.abc import Iterable, Sequence
+from math import prod
 from typing import Any, Literal
 
 import numpy as np
@@ -8,6 +9,7 @@ from attrs import field, frozen
 from numpy.typing import NDArray
 
 from nnefkit.grammar.errors import Error, require
+from nnefkit.grammar.limits import current_limits, past_limit
 from nnefkit.nnef import dims
 from nnefkit.nnef.dims import Dim, Shape, Symbolic, Symbols
 
@@ -125,6 +127,18 @@ def require_axes(axes: Sequence[int], rank: int, name: str = "axes") -> None:
 
 def require_float(fact: Fact, name: str) -> None:
     require(fact.dtype.kind == "f", f"'{name}' must hold floats, but is {fact}", "type")
+
+
+def require_room(shape: Iterable[int], dtype: DType) -> None:
+    """For a kernel whose memory no plan could foresee from the shapes."""
+    size = prod(shape) * dtype.itemsize
+    if size > current_limits().run_bytes:
+        raise past_limit("run_bytes", f"the run needs {size:,} bytes here")
+
+
+def widened(array: Array) -> Array:
+    """float16 as float32, in which sums do not overflow and numpy is fast."""
+    return array.astype(FLOAT32) if array.dtype == np.float16 else array
 
 
 def shapes_differ(a: Shape, b: Shape) -> bool:

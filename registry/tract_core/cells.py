@@ -1,0 +1,108 @@
+"""The element-wise ends of LSTM and GRU cells, which tract puts in the bodies of its scans."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from nnefkit.grammar.errors import Error, require
+from nnefkit.nnef import dims
+from nnefkit.nnef.builder import Builder
+from nnefkit.nnef.dims import Shape
+from nnefkit.nnef.facts import Array, Fact, require_float
+from nnefkit.nnef.values import Tensor
+from nnefkit.registry.declaration import Primitive, primitive
+from nnefkit.registry.registry import Entry
+from nnefkit.registry.standard.binary import ADD, MUL, SUB
+from nnefkit.registry.standard.shapes import Reshape
+from nnefkit.registry.standard.slicing import Slice
+from nnefkit.registry.standard.unary import SIGMOID, TANH, sigmoid
+from nnefkit.registry.tract_core.operands import in_first_type
+
+
+@primitive()
+class Epilogue(Primitive):
+    """Only the order of items counts: gates and state may differ in their axes of extent 1."""
+
+    hidden: int
+
+    def conversions(self, facts: Sequence[Fact]) -> Sequence[Fact] | None:
+        return in_first_type(facts)
+
+    def check(self, gates: Fact, name: str, count: int, state: Fact) -> None:
+        require_float(gates, name)
+        require_float(state, "the state")
+        require(self.hidden > 0, "'hidden' must be positive", "argument")
+        items = dims.volume(state.shape)
+        if dims.differ(items % self.hidden, 0):
+            raise Error(f"the state {state} does not hold rows of {self.hidden} items", "shape")
+        if dims.differ(dims.volume(gates.shape), items * count):
+            message = f"'{name}' must hold {count} gates for the state {state}, but is {gates}"
+            raise Error(message, "shape")
+
+    def gates(self, g: Builder, joined: Tensor, count: int, shape: Shape) -> list[Tensor]:
+        """Each gate's columns, in the shape of the state."""
+        rows = shape[:-1] if shape[-1:] == (self.hidden,) else (-1,)
+        joined = _reshaped(g, joined, (*rows, count * self.hidden))
+        starts = range(0, count * self.hidden, self.hidden)
+        cuts = (
+            Slice(axes=(len(rows),), begin=(start,), end=(start + self.hidden,), dialect=g.dialect)
+            for start in starts
+        )
+        return [_reshaped(g, g.apply(cut, joined), shape) for cut in cuts]
+
+
+def _reshaped(g: Builder, tensor: Tensor, shape: Shape) -> Tensor:
+    return tensor if tensor.fact.shape == shape else g.apply(Reshape(shape=shape), tensor)
+
+
+@primitive("tract_core_lstm_epilogue", "ht", "ct")
+class LstmEpilogue(Epilogue):
+    """An LSTM step from its gates before activation, in the column order i, o, f, c.
+
+    ct = sigmoid(f) * c_prev + sigmoid(i) * tanh(c), and ht = sigmoid(o) * tanh(ct).
+    """
+
+    def infer(self, preact: Fact, c_prev: Fact) -> tuple[Fact, Fact]:
+        self.check(preact, "preact", 4, c_prev)
+        return c_prev, c_prev
+
+    def expand(self, g: Builder, preact: Tensor, c_prev: Tensor) -> tuple[Tensor, Tensor]:
+        *gates, candidate = self.gates(g, preact, 4, c_prev.fact.shape)
+        i, o, f = (g.apply(SIGMOID, gate) for gate in gates)
+        ct = g.apply(ADD, g.apply(MUL, f, c_prev), g.apply(MUL, i, g.apply(TANH, candidate)))
+        return g.apply(MUL, o, g.apply(TANH, ct)), ct
+
+    def run(self, preact: Array, c_prev: Array) -> tuple[Array, Array]:
+        columns = preact.reshape(-1, 4, self.hidden).swapaxes(0, 1)
+        i, o, f = sigmoid(columns[:3])
+        ct = f * c_prev.reshape(i.shape) + i * np.tanh(columns[3])
+        return (o * np.tanh(ct)).reshape(c_prev.shape), ct.reshape(c_prev.shape)
+
+
+@primitive("tract_core_gru_epilogue")
+class GruEpilogue(Epilogue):
+    """A GRU step from the products of its input and of its state, in the column order z, r, n.
+
+    z and r are sigmoid(xh + rh), n = tanh(xh + r * rh), and the result is n + z * (h_prev - n).
+    """
+
+    def infer(self, xh: Fact, rh: Fact, h_prev: Fact) -> Fact:
+        self.check(xh, "xh", 3, h_prev)
+        self.check(rh, "rh", 3, h_prev)
+        return h_prev
+
+    def expand(self, g: Builder, xh: Tensor, rh: Tensor, h_prev: Tensor) -> Tensor:
+        x, h = (self.gates(g, joined, 3, h_prev.fact.shape) for joined in (xh, rh))
+        z, r = (g.apply(SIGMOID, g.apply(ADD, x[gate], h[gate])) for gate in (0, 1))
+        n = g.apply(TANH, g.apply(ADD, x[2], g.apply(MUL, r, h[2])))
+        return g.apply(ADD, n, g.apply(MUL, z, g.apply(SUB, h_prev, n)))
+
+    def run(self, xh: Array, rh: Array, h_prev: Array) -> Any:
+        x, h = (joined.reshape(-1, 3, self.hidden).swapaxes(0, 1) for joined in (xh, rh))
+        z, r = sigmoid(x[:2] + h[:2])
+        n = np.tanh(x[2] + r * h[2])
+        return (n + z * (h_prev.reshape(n.shape) - n)).reshape(h_prev.shape)
+
+
+OPERATIONS: list[Entry] = [LstmEpilogue, GruEpilogue]

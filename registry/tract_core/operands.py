@@ -1,0 +1,83 @@
+"""What tract's operations commonly ask of their operands."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from nnefkit.grammar.errors import Error, require
+from nnefkit.nnef import dims
+from nnefkit.nnef.builder import Builder
+from nnefkit.nnef.dims import Dim
+from nnefkit.nnef.facts import BOOL, FLOAT32, INT64, Array, DType, Fact
+from nnefkit.nnef.graph import Operand
+from nnefkit.nnef.values import Tensor
+from nnefkit.registry.standard.shapes import Unsqueeze
+from nnefkit.registry.tract_core.types import TypedCast, datum_type_name
+
+
+def require_numbers(fact: Fact, name: str) -> None:
+    require(fact.dtype.kind in "fiu", f"'{name}' must hold numbers, but is {fact}", "type")
+
+
+def require_single(fact: Fact, name: str) -> None:
+    require_numbers(fact, name)
+    if any(dims.differ(extent, 1) for extent in fact.shape):
+        raise Error(f"'{name}' must be a single number, but is {fact}", "shape")
+
+
+def single_dim(fact: Fact, name: str) -> Dim:
+    """The whole number that an operand holds; `UNKNOWN` if only a run tells it."""
+    require_single(fact, name)
+    if fact.value is None:
+        return dims.UNKNOWN
+    item = fact.value.item()
+    return item if isinstance(item, dims.Symbolic) else whole_number(fact.value, name)
+
+
+def whole_number(array: Array, name: str) -> int:
+    item = array.item()
+    require(abs(item) <= dims.LARGEST_INTEGER, f"'{name}' cannot be {item}", "value")
+    return int(item)
+
+
+def with_indices(facts: Sequence[Fact], position: int) -> Sequence[Fact] | None:
+    """The conversions by which one operand, whatever numbers it holds, serves as indices."""
+    if facts[position].dtype.kind not in "fb":
+        return None
+    return [*facts[:position], Fact(INT64, ()), *facts[position + 1 :]]
+
+
+def in_first_type(facts: Sequence[Fact]) -> Sequence[Fact] | None:
+    """The conversions that give every operand of floats the type of the first operand."""
+    wanted = [facts[0] if fact.dtype.kind == facts[0].dtype.kind == "f" else fact for fact in facts]
+    return None if all(a.dtype == b.dtype for a, b in zip(facts, wanted, strict=True)) else wanted
+
+
+def unless_false(operand: Operand) -> Operand:
+    """tract spells an absent operand `false`."""
+    is_false = isinstance(operand, Tensor) and operand.fact == Fact(BOOL, ())
+    return None if is_false else operand
+
+
+def require_broadcast(fact: Fact, shape: dims.Shape, name: str) -> None:
+    """The operand stretches to a shape as in numpy: its axes align from the right."""
+    pairs = zip(fact.shape[::-1], shape[::-1], strict=False)
+    if fact.rank > len(shape) or any(dims.differ(a, 1) and dims.differ(a, b) for a, b in pairs):
+        raise Error(f"'{name}' is {fact}, which does not broadcast to {dims.show(shape)}", "shape")
+
+
+def raised_to_rank(g: Builder, tensor: Tensor, rank: int) -> Tensor:
+    """With leading axes added, so that NNEF broadcasts it as numpy would."""
+    missing = rank - tensor.fact.rank
+    return g.apply(Unsqueeze(axes=tuple(range(missing))), tensor) if missing else tensor
+
+
+def cast(g: Builder, tensor: Tensor, dtype: DType) -> Tensor:
+    if tensor.fact.dtype == dtype:
+        return tensor
+    return g.apply(TypedCast(to=datum_type_name(Fact(dtype, ()))), tensor)
+
+
+def cast_wide(g: Builder, tensor: Tensor) -> Tensor:
+    """`facts.widened`, for an expansion."""
+    return cast(g, tensor, FLOAT32) if tensor.fact.dtype == np.float16 else tensor
