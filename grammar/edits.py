@@ -5,7 +5,9 @@ from collections.abc import Iterable
 
 from attrs import frozen
 
-from nnefkit.grammar.source import Source
+from nnefkit.grammar.errors import Fix
+from nnefkit.grammar.source import Source, Span
+from nnefkit.grammar.syntax import Document
 
 _REST_OF_LINE = re.compile(r"[ \t]*(?:\r\n|\r|\n)")
 _TRAILING_COMMENT = re.compile(r"[ \t]*#[^\r\n]*")
@@ -52,3 +54,12 @@ def line_end(text: str, offset: int) -> int:
     """The offset itself, or the end of a comment that follows it on its line."""
     comment = _TRAILING_COMMENT.match(text, offset)
     return comment.end() if comment else offset
+
+
+def extension_fix(document: Document, line: str) -> Fix | None:
+    """Adds an extension line below the others."""
+    above = document.extensions[-1] if document.extensions else document.version
+    if above is None:
+        return None
+    source, end = document.source, line_end(document.source.text, above.end)
+    return Fix(f"Add '{line}'", Span(source, end, end), source.newline + line)

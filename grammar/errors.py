@@ -1,6 +1,6 @@
 """Diagnostics, and the exception that carries one."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Literal, Self
 
 from attrs import evolve, frozen
@@ -8,6 +8,8 @@ from attrs import evolve, frozen
 from nnefkit.grammar.source import Span
 
 EXCERPT_WIDTH = 120
+Paint = Callable[[str, str], str]
+"""Colours a piece of text that belongs to an "error", a "warning" or a "note"."""
 
 
 @frozen
@@ -16,6 +18,9 @@ class Note:
 
     message: str
     span: Span | None = None
+
+    def __str__(self) -> str:
+        return f"{self.message} ({self.span})" if self.span else self.message
 
 
 @frozen
@@ -51,14 +56,19 @@ class Diagnostic:
     def column(self) -> int | None:
         return self.span.column if self.span else None
 
-    def __str__(self) -> str:
+    def render(self, paint: Paint) -> str:
+        """The message and its notes, each over its line of the text."""
         place = self.span or self.path
-        lines = [f"{place}: " * bool(place) + f"{self.severity}[{self.code}]: {self.message}"]
-        lines += excerpt(self.span)
+        label = paint(f"{self.severity}[{self.code}]", self.severity)
+        lines = [printable(f"{place}: ") * bool(place) + f"{label}: {printable(self.message)}"]
+        lines += excerpt(self.span, lambda marks: paint(marks, self.severity))
         for note in self.notes:
-            lines += [f"  note: {note.message}" + f" ({note.span})" * bool(note.span)]
-            lines += excerpt(note.span)
-        return "\n".join(map(printable, lines))
+            lines += [f"  {paint('note', 'note')}: {printable(str(note))}"]
+            lines += excerpt(note.span, lambda marks: paint(marks, "note"))
+        return "\n".join(lines)
+
+    def __str__(self) -> str:
+        return self.render(lambda text, kind: text)
 
 
 class Error(Exception):
@@ -122,7 +132,7 @@ def printable(text: str) -> str:
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
 
 
-def excerpt(span: Span | None) -> list[str]:
+def excerpt(span: Span | None, paint: Callable[[str], str] = str) -> list[str]:
     """The line on which a span starts, and under it a line that marks the span."""
     if span is None:
         return []
@@ -138,5 +148,5 @@ def excerpt(span: Span | None) -> list[str]:
     before, after = "..." * (left > 0) + before, after + "..." * (right < len(line))
     return [
         f"{number:>5} | {before}{marked}{after}",
-        f"{'':>5} | {' ' * len(before)}{'^' * max(len(marked), 1)}",
+        f"{'':>5} | {' ' * len(before)}{paint('^' * max(len(marked), 1))}",
     ]

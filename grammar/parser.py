@@ -54,11 +54,16 @@ def parse_leniently(source: Source) -> tuple[syntax.Document, list[Diagnostic]]:
 
 def parse_quantization(source: Source) -> syntax.QuantDocument:
     """Parse a `graph.quant`, or raise its first syntax error."""
+    document, faults = parse_quantization_leniently(source)
+    if faults:
+        raise Error(faults[0])
+    return document
+
+
+def parse_quantization_leniently(source: Source) -> tuple[syntax.QuantDocument, list[Diagnostic]]:
     parser = _Parser(source, "quantization")
-    entries = parser.parse()
-    if parser.faults:
-        raise Error(parser.faults[0])
-    return syntax.QuantDocument(source, entries, parser.comments)
+    entries = [entry for entry in parser.parse() if isinstance(entry, syntax.QuantEntry)]
+    return syntax.QuantDocument(source, entries, parser.comments), parser.faults
 
 
 @contextmanager

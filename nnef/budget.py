@@ -22,12 +22,15 @@ class Budget:
         self._items_left = self._items_allowed
 
     def spend_call(self, callee: str, count: int = 1) -> None:
+        self.foresee_calls(callee, count)
         self._calls_left -= count
         self._nodes_left -= count
-        if self._calls_left < 0:
-            raise past_limit("expansion", f"expanding '{callee}' takes too many calls")
         if self._nodes_left < 0:
             raise past_limit("nodes", f"at '{callee}', the graph has too many operations")
+
+    def foresee_calls(self, callee: str, count: int) -> None:
+        if count > self._calls_left:
+            raise past_limit("expansion", f"expanding '{callee}' takes too many calls")
 
     def spend_items(self, count: int) -> None:
         self._items_left -= count

@@ -42,6 +42,8 @@ class Elaboration:
     """The tensor files that the graph reads, by path."""
     definitions: dict[Tensor, syntax.Name]
     """Where each tensor, in a fragment or not, was last given a name."""
+    registries: set[str | None]
+    """Those that the text enables, or has been told to."""
 
     def sound_graph(self) -> Graph:
         for diagnostic in self.diagnostics:
@@ -113,7 +115,9 @@ class _Elaborator(Statements):
         graph = self.builder.finish(name, inputs, outputs, self.assertions, self.symbols)
         unique = {(d.code, d.message, d.span, d.path): d for d in reversed(self.diagnostics)}
         diagnostics = list(reversed(unique.values()))
-        return Elaboration(graph, diagnostics, list(self.symbols), self.weights, self.definitions)
+        return Elaboration(
+            graph, diagnostics, list(self.symbols), self.weights, self.definitions, self.registries
+        )
 
     def read_extensions(self) -> None:
         for extension in self.document.extensions:

@@ -1,6 +1,6 @@
-"""The signatures of a file's own fragments."""
+"""What is known of a file's own fragments before any is called."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 from nnefkit.grammar import syntax
 from nnefkit.grammar.errors import Error
@@ -36,3 +36,26 @@ def signature_of(
         tuple(map(parameter_of, fragment.results)),
         (fragment.generic or "").partition("=")[2] or None,
     )
+
+
+class CertainCalls:
+    """How many calls a fragment makes whatever its arguments, so that too many are never begun."""
+
+    def __init__(self, fragments: Mapping[str, syntax.Fragment]) -> None:
+        self._fragments = fragments
+        self._counts: dict[str, int] = {}
+
+    def within(self, name: str) -> int:
+        if name not in self._counts:
+            self._counts[name] = 0  # recursion has its own limit
+            fragment = self._fragments.get(name)
+            pending: list[syntax.Syntax] = [fragment.body] if fragment and fragment.body else []
+            count = 0
+            while pending:
+                node = pending.pop()
+                if isinstance(node, syntax.Call) and node.callee.name not in syntax.BUILT_INS:
+                    count += 1 + self.within(node.callee.name)
+                if not isinstance(node, syntax.Conditional | syntax.Comprehension):
+                    pending += node.children()
+            self._counts[name] = count
+        return self._counts[name]

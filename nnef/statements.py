@@ -2,10 +2,9 @@
 
 from collections.abc import Sequence
 
-from attrs import evolve
-
 from nnefkit.grammar import syntax
-from nnefkit.grammar.errors import Diagnostic, Error, Fix, Note
+from nnefkit.grammar.edits import extension_fix
+from nnefkit.grammar.errors import Diagnostic, Error, Note
 from nnefkit.grammar.source import Span
 from nnefkit.grammar.suggestions import misspelt
 from nnefkit.nnef import operators
@@ -14,7 +13,7 @@ from nnefkit.nnef.budget import Budget
 from nnefkit.nnef.builder import Builder
 from nnefkit.nnef.expressions import POISON, Expressions, Poisoned, Scope
 from nnefkit.nnef.facts import Fact
-from nnefkit.nnef.fragments import signature_of
+from nnefkit.nnef.fragments import CertainCalls, signature_of
 from nnefkit.nnef.graph import Graph, Origin, flat
 from nnefkit.nnef.library import Call, Definition, Library, Quantization, Surroundings
 from nnefkit.nnef.signatures import Signature
@@ -41,6 +40,7 @@ class Statements(Expressions):
         self.definitions: dict[Tensor, syntax.Name] = {}
         self.statement: int | None = None
         self.scope = Scope({})
+        self._certain_calls = CertainCalls(self.fragments)
         self._signatures: dict[str, Signature] = {}
         self._operations: dict[str, Definition] = {}
 
@@ -126,12 +126,15 @@ class Statements(Expressions):
         builder.stem = outer
 
     def results(self, signature: Signature, scope: Scope) -> list[Value]:
-        declared = self.fragments[signature.name].results
-        for result in declared:
+        fragment = self.fragments[signature.name]
+        for result in fragment.results:
             if result.name.name not in scope.values:
-                message = f"{signature.name} never assigns its result '{result.name.name}'"
-                raise Error(message, "unassigned", self.span(result.name))
-        return [scope.values[result.name.name] for result in declared]
+                raise self.unassigned(fragment, result.name)
+        return [scope.values[result.name.name] for result in fragment.results]
+
+    def unassigned(self, fragment: syntax.Fragment, result: syntax.Name) -> Error:
+        message = f"{fragment.name.name} never assigns its result '{result.name}'"
+        return Error(message, "unassigned", self.span(result))
 
     def body(self, fragment: str, inputs: Sequence[Fact]) -> Graph:
         """A fragment as a graph of its own."""
@@ -232,6 +235,7 @@ class Statements(Expressions):
         body = self.fragments[name].body
         assert body is not None
         self.budget.check_depth(name, outer.depth + 1)
+        self.budget.foresee_calls(name, self._certain_calls.within(name))
         scope = Scope(values, body, caller, name, generic, outer.depth + 1)
         for statement in body.statements:
             if isinstance(statement, syntax.Broken):
@@ -267,12 +271,8 @@ class Statements(Expressions):
     def _missing_extension(self, name: str, registry: str, span: Span | None) -> Diagnostic:
         line = f"extension tract_registry {registry};"
         message = f"{name} needs the line '{line}' after the version"
-        fault = Diagnostic("missing-extension", message, span or self.builder.origin.span)
-        above = self.document.extensions[-1] if self.document.extensions else self.document.version
-        if above is None:
-            return fault
-        place = Span(self.source, above.end, above.end)
-        return evolve(fault, fix=Fix(f"Add '{line}'", place, self.source.newline + line))
+        fix = extension_fix(self.document, line)
+        return Diagnostic("missing-extension", message, span or self.builder.origin.span, fix=fix)
 
     def _reassigned(self, name: syntax.Name, scope: Scope) -> Error:
         message = f"'{name.name}' is assigned twice; only tract's dialect allows that"

@@ -1,0 +1,134 @@
+"""Finds every independent fault of a model, and what deserves a warning."""
+
+import os
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+from attrs import define, evolve
+
+from nnefkit.checking import extensions, floods, survey, unused
+from nnefkit.grammar import syntax
+from nnefkit.grammar.errors import Diagnostic, Error, require
+from nnefkit.grammar.parser import collector_paused, parse_leniently, parse_quantization_leniently
+from nnefkit.grammar.source import Source
+from nnefkit.nnef.containers import StrPath, read_files
+from nnefkit.nnef.elaboration import Elaboration, elaborate
+from nnefkit.nnef.facts import Dialect
+from nnefkit.nnef.files import GRAPH, QUANT, Files, decode
+from nnefkit.nnef.scopes import Resolution, resolve
+from nnefkit.nnef.text_model import TextModel, dialect_of
+from nnefkit.registry.catalogue import Catalogue
+from nnefkit.registry.registry import Registry
+
+if TYPE_CHECKING:
+    from nnefkit.model import Model
+
+
+@define
+class Analysis:
+    """All that is known of a text, however faulty. `elaboration` holds its sound statements."""
+
+    model: TextModel
+    elaboration: Elaboration
+    resolutions: list[Resolution]
+    diagnostics: list[Diagnostic]
+
+    @property
+    def document(self) -> syntax.Document:
+        return self.model.document
+
+
+def check(
+    model: "StrPath | Model",
+    *,
+    dialect: Dialect | None = None,
+    weights: bool = True,
+    target: Dialect | None = None,
+    registries: Iterable[Registry] = (),
+) -> list[Diagnostic]:
+    """The errors and warnings of a model or a path, in the order of the text.
+
+    Without `weights`, tensor files are not looked at. With `target`, there is also a warning for
+    each statement that this peer would refuse or compute differently.
+    """
+    for name in (dialect, target):
+        known = name in (None, "khronos", "tract")
+        require(known, f"a dialect is 'khronos' or 'tract', not {name!r}", "usage")
+    try:
+        if isinstance(model, str | os.PathLike):
+            files = read_files(model)
+        else:
+            files, dialect = model.text.files, dialect or model.dialect
+            registries = [*registries, *getattr(model.text.library, "own", ())]
+        source = decode(files.blobs[GRAPH])
+    except Error as error:
+        return [error.diagnostic]
+    return analyse(
+        source, files, dialect=dialect, weights=weights, target=target, registries=registries
+    ).diagnostics
+
+
+def analyse(
+    source: Source,
+    files: Files | None = None,
+    *,
+    dialect: Dialect | None = None,
+    weights: bool = True,
+    target: Dialect | None = None,
+    registries: Iterable[Registry] = (),
+) -> Analysis:
+    """Check a text, saved or not, in place of the graph among `files`. No fault in it raises."""
+    with collector_paused():
+        document, found = _parse(source)
+        library = Catalogue(dialect or dialect_of(document), registries)
+        model = TextModel(document, files or Files("", {}), library)
+        found += _read_quantization(model)
+        elaboration = elaborate(model, "required" if weights and files else "ignored")
+        resolutions = resolve(document)
+        found += elaboration.diagnostics
+        if not any(diagnostic.code == "limit" for diagnostic in found):
+            found += survey.faults(model, elaboration, resolutions)
+        errors = {diagnostic.code for diagnostic in found if diagnostic.severity == "error"}
+        found += extensions.unknown(document)
+        if library.dialect == "khronos" and target is None:
+            found += extensions.missing(document, resolutions)
+        found += unused.warnings(model, elaboration, resolutions, errors, weights)
+        if target and not errors:
+            found += _portability(model, elaboration, target)
+        return Analysis(model, elaboration, resolutions, floods.stemmed(_ordered(found, source)))
+
+
+def _parse(source: Source) -> tuple[syntax.Document, list[Diagnostic]]:
+    """Nothing of a text is looked at further if it is past a limit or in another language."""
+    try:
+        document, faults = parse_leniently(source)
+    except Error as error:
+        faults = [error.diagnostic]
+    else:
+        if not any(fault.code == "unsupported-version" for fault in faults):
+            return document, faults
+    return syntax.Document(source, None, [], [], None, [], [], frozenset()), faults
+
+
+def _read_quantization(model: TextModel) -> list[Diagnostic]:
+    """Give the model the entries that can be parsed, and return the faults of the others."""
+    model.quantization, faults = None, list[Diagnostic]()
+    try:
+        if source := model.files.source(QUANT):
+            model.quantization, faults = parse_quantization_leniently(source)
+    except Error as error:
+        faults = [error.diagnostic]
+    return faults
+
+
+def _portability(model: TextModel, elaboration: Elaboration, target: Dialect) -> list[Diagnostic]:
+    from nnefkit.conversion import portability  # slow to import, and seldom wanted
+
+    return list(portability.warnings(model, elaboration.graph, target))
+
+
+def _ordered(diagnostics: list[Diagnostic], source: Source) -> list[Diagnostic]:
+    placed = [d if d.file else evolve(d, path=source.name) for d in diagnostics]
+    return sorted(
+        placed, key=lambda d: (d.file != source.name, d.file, d.span.start if d.span else 0)
+    )

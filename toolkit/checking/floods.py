@@ -1,0 +1,31 @@
+"""Keeps one cause that strikes many times from burying the rest."""
+
+from collections import Counter
+
+from attrs import evolve
+
+from nnefkit.grammar.errors import Diagnostic
+
+MOST_OF_A_KIND = 10
+_REST = {
+    "missing-weights": "tensor files are missing; --no-weights checks the text alone",
+    "unused-tensor": "tensors are never used",
+    "unused-fragment": "fragments are never called",
+    "unused-weights": "tensor files are never read",
+    "unused-quantization": "entries name no tensor",
+}
+
+
+def stemmed(diagnostics: list[Diagnostic]) -> list[Diagnostic]:
+    """Of the kinds that come in floods, the first few; the last of those counts the others."""
+    total, seen = Counter(diagnostic.code for diagnostic in diagnostics), Counter[str]()
+    kept = []
+    for diagnostic in diagnostics:
+        code = diagnostic.code
+        seen[code] += 1
+        if code not in _REST or seen[code] < MOST_OF_A_KIND or total[code] <= MOST_OF_A_KIND + 1:
+            kept.append(diagnostic)
+        elif seen[code] == MOST_OF_A_KIND:
+            rest = f" ({total[code] - MOST_OF_A_KIND:,} more {_REST[code]})"
+            kept.append(evolve(diagnostic, message=diagnostic.message + rest))
+    return kept

@@ -1,0 +1,89 @@
+"""Faults in text that evaluation never reached.
+
+That is a statement whose operand is at fault, the rest of a fragment after its first fault, a
+branch not taken, or a fragment never called. Names and calls can be checked without values.
+"""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import islice
+
+from nnefkit.checking.unused import reachable
+from nnefkit.grammar import syntax
+from nnefkit.grammar.errors import Diagnostic, Error
+from nnefkit.grammar.parser import MOST_ERRORS
+from nnefkit.nnef.binding import Argument, match_arguments
+from nnefkit.nnef.budget import Budget
+from nnefkit.nnef.elaboration import Elaboration
+from nnefkit.nnef.expressions import Poisoned, Scope
+from nnefkit.nnef.scopes import Resolution
+from nnefkit.nnef.statements import Statements
+from nnefkit.nnef.text_model import TextModel
+
+
+def faults(
+    model: TextModel, elaboration: Elaboration, resolutions: list[Resolution]
+) -> list[Diagnostic]:
+    """Those that the elaboration has not reported already."""
+    survey = _Survey(model, elaboration)
+    if not survey.strict:  # tract looks only at the fragments that it calls
+        resolutions = reachable(resolutions, model.library)
+    errors = sum(d.severity == "error" for d in elaboration.diagnostics)
+    found = (fault for resolution in resolutions for fault in survey.faults(resolution))
+    return list(islice(found, max(MOST_ERRORS - errors, 0)))
+
+
+class _Survey(Statements):
+    def __init__(self, model: TextModel, elaboration: Elaboration) -> None:
+        super().__init__(model.document, model.library, Budget(model.document.source.text))
+        self.registries = set(elaboration.registries)
+        self.known = {*elaboration.symbols, "inf"}
+        self.reported = {d.span for d in elaboration.diagnostics}
+
+    def faults(self, resolution: Resolution) -> Iterator[Diagnostic]:
+        for fault in (*self._call_faults(resolution), *self._name_faults(resolution)):
+            if fault.span not in self.reported:
+                self.reported.add(fault.span)
+                yield fault
+
+    def _call_faults(self, resolution: Resolution) -> Iterator[Diagnostic]:
+        for call in resolution.calls:
+            if len(self.diagnostics) >= MOST_ERRORS:
+                break
+            try:
+                with suppress(Poisoned):
+                    self._match(call)
+            except Error as error:
+                self.diagnostics.append(error.at(self.span(call)).diagnostic)
+        yield from self.diagnostics
+        self.diagnostics.clear()
+
+    def _match(self, call: syntax.Call) -> None:
+        name = call.callee.name
+        if name in self.fragments:
+            signature = self.signature(name)
+        elif name in syntax.BUILT_INS:
+            return
+        else:
+            operation = self.operation(name, call.callee)
+            signature = operation.signature
+            if operation.is_input and not self.strict:
+                self.known.update(mention.name for mention in syntax.names_in(call))
+        arguments = [Argument(a.name and a.name.name, None, self.span(a)) for a in call.arguments]
+        match_arguments(signature, arguments, self.strict, self.diagnostics.append)
+
+    def _name_faults(self, resolution: Resolution) -> Iterator[Diagnostic]:
+        owner = resolution.owner
+        unknown = (use.name for use in resolution.uses if use.definition is None)
+        unreported = (
+            name
+            for name in unknown
+            if name.name not in self.known and self.span(name) not in self.reported
+        )
+        for name in islice(unreported, MOST_ERRORS):
+            earlier = {n.name: True for n in resolution.definitions if n.start < name.start}
+            yield self.undefined(name, Scope(earlier, owner.body)).diagnostic
+        if isinstance(owner, syntax.Fragment) and owner.body:
+            for result in resolution.results:
+                if result.definition is None:
+                    yield self.unassigned(owner, result.name).diagnostic

@@ -1,0 +1,52 @@
+"""`nnefkit check`."""
+
+import click
+
+from nnefkit.checking import check, reports
+from nnefkit.cli.options import DIALECT, reading_options
+from nnefkit.nnef.facts import Dialect
+
+_FORMATS = {"text": reports.as_text, "json": reports.as_json, "github": reports.as_github}
+
+
+@click.command("check")
+@click.argument("models", metavar="MODEL...", nargs=-1, required=True)
+@click.option("--strict", is_flag=True, help="Fail on warnings too.")
+@click.option("--no-weights", is_flag=True, help="Check the text alone, not the tensor files.")
+@click.option(
+    "--target",
+    type=DIALECT,
+    help="Also warn of what this tool would refuse or compute differently.",
+)
+@click.option(
+    "--format",
+    "format_",
+    type=click.Choice(list(_FORMATS)),
+    default="text",
+    show_default=True,
+    help="Text for people, a JSON list, or annotations for GitHub Actions.",
+)
+@reading_options
+def command(
+    models: tuple[str, ...],
+    strict: bool,
+    no_weights: bool,
+    target: Dialect | None,
+    format_: str,
+    dialect: Dialect | None,
+) -> int:
+    """Report every error in models, and what deserves a warning.
+
+    MODEL is a folder, an archive or a graph's text file. Nothing is run, and only the headers of
+    tensor files are read. Exits with 1 if there is an error.
+    """
+    diagnostics = [
+        diagnostic
+        for model in dict.fromkeys(models)
+        for diagnostic in check(model, dialect=dialect, weights=not no_weights, target=target)
+    ]
+    if report := _FORMATS[format_](diagnostics):
+        click.echo(report)
+    if format_ == "text":
+        click.echo("\n" * bool(diagnostics) + reports.summary(diagnostics), err=True)
+    return int(any(strict or diagnostic.severity == "error" for diagnostic in diagnostics))
