@@ -122,7 +122,7 @@ class _Guarded:
     def read(self, count: int) -> bytes:
         if not 0 <= count <= CHUNK:
             raise ValueError(f"a header claims to be {count:,} bytes long")
-        self.last_read = self.stream.read(count)
+        self.last_read = bytes(self.stream.read(count))
         return self.last_read
 
     def seek(self, position: int) -> int:

@@ -66,7 +66,7 @@ class Weight:
         return items
 
 
-def encode(array: Array) -> bytes:
+def encode(array: Array, quantized: bool = False) -> bytes:
     """The tensor file of an array, in a form that both Khronos's tools and tract read."""
     array = np.asarray(array)
     item_type = {"f": FLOAT, "u": UNSIGNED, "i": SIGNED, "b": LOGICAL}.get(array.dtype.kind)
@@ -74,6 +74,8 @@ def encode(array: Array) -> bytes:
         raise Error(f"a tensor file cannot hold items of type {array.dtype}", "weights")
     if array.ndim > _HIGHEST_RANK or array.nbytes >= 2**32 or max(array.shape, default=0) >= 2**32:
         raise Error(f"a tensor file holds at most 8 axes and 4 GiB: {show(array.shape)}", "weights")
+    if quantized:
+        item_type = QUANTIZED_SIGNED if item_type == SIGNED else QUANTIZED_UNSIGNED
     if item_type == LOGICAL:
         data, bits = np.packbits(array, axis=None).tobytes(), 1
     else:

@@ -1,16 +1,26 @@
 """Helpers that the tests share: small models, and the peers as judges."""
 
+import io
+import shlex
+import subprocess
+import sys
 import tempfile
+from contextlib import redirect_stderr, redirect_stdout
 from pathlib import Path
+from types import SimpleNamespace
+from unittest import mock
 
 import nnef
 import numpy as np
+import pytest
 import tract
 
 import nnefkit
+from nnefkit.cli import main
 from nnefkit.nnef.facts import Fact
 from nnefkit.registry.tract_core.types import datum_type_name
 
+ROOT = Path(__file__).parents[1]
 TRACT = "extension tract_registry tract_core;"
 KHRONOS = "extension KHR_enable_fragment_definitions;\nextension KHR_enable_operator_expressions;"
 
@@ -87,3 +97,21 @@ def assert_same(actual, expected, rtol=1e-4, atol=1e-5):
             np.testing.assert_allclose(actual[name], want, rtol=rtol, atol=atol, err_msg=name)
         else:
             np.testing.assert_array_equal(actual[name], want, err_msg=name)
+
+
+def run_command(*arguments, **options):
+    """The finished process of `nnefkit`, with its output as text."""
+    command = [sys.executable, "-m", "nnefkit", *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, **options)
+
+
+def invoke(line, *paths):
+    """Run a command line in this process. Gives its `status`, `out` and `err`."""
+    with (
+        mock.patch.object(sys, "argv", ["nnefkit", *shlex.split(line), *map(str, paths)]),
+        redirect_stdout(io.StringIO()) as out,
+        redirect_stderr(io.StringIO()) as err,
+        pytest.raises(SystemExit) as exit,
+    ):
+        main()
+    return SimpleNamespace(status=exit.value.code or 0, out=out.getvalue(), err=err.getvalue())

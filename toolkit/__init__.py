@@ -4,6 +4,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from nnefkit.building import GraphBuilder as GraphBuilder
+    from nnefkit.editing import Editor as Editor
     from nnefkit.grammar.errors import Diagnostic as Diagnostic
     from nnefkit.grammar.errors import Error as Error
     from nnefkit.grammar.limits import limits as limits
@@ -19,6 +21,8 @@ if TYPE_CHECKING:
 
 # Each name is imported on first use, so that a command pays only for what it needs.
 _HOMES = {
+    "GraphBuilder": "building",
+    "Editor": "editing",
     "Diagnostic": "grammar.errors",
     "Error": "grammar.errors",
     "limits": "grammar.limits",

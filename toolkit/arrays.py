@@ -3,7 +3,7 @@
 import tokenize
 import zipfile
 import zlib
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from math import prod
 from pathlib import Path
 from typing import IO
@@ -13,6 +13,7 @@ from numpy.lib import format as npy
 
 from nnefkit.grammar.errors import Error
 from nnefkit.grammar.limits import current_limits, past_limit
+from nnefkit.interpreter.inputs import read_symbols
 from nnefkit.nnef import dims
 from nnefkit.nnef.blobs import file_error
 from nnefkit.nnef.containers import StrPath, read_file
@@ -25,6 +26,7 @@ from nnefkit.nnef.weights import Weight, encode
 
 DEFAULT_EXTENT = 16
 """What a symbol without a value stands for in made-up inputs."""
+_NO_NAME = {"", "arr_0"}
 
 
 def read_arrays(path: StrPath) -> dict[str, Array]:
@@ -62,6 +64,17 @@ def read_arrays(path: StrPath) -> dict[str, Array]:
     return {"": Weight.open(blob).read()}
 
 
+def named_arrays(path: StrPath, names: Collection[str]) -> dict[str, Array]:
+    """The arrays of a file. A lone one without a name takes the name, if there is only one."""
+    arrays = read_arrays(path)
+    if len(arrays) != 1 or not arrays.keys() <= _NO_NAME - set(names):
+        return arrays
+    if len(names) != 1:
+        message = f"it holds one array without a name, which could be any of {', '.join(names)}"
+        raise Error(message, "input", path=path)
+    return dict(zip(names, arrays.values(), strict=True))
+
+
 def _read_npy(stream: IO[bytes], size: int) -> Array:
     """numpy allocates what a header claims, so the claim is checked first."""
     with stream:
@@ -86,9 +99,9 @@ def write_arrays(path: StrPath, arrays: Mapping[str, Array]) -> None:
         )
     with replacing(path) as output:
         if suffix == ".dat":
-            output.write(encode(*arrays.values()))
+            output.write(encode(next(iter(arrays.values()))))
         elif suffix == ".npy":
-            np.save(output, *arrays.values())
+            np.save(output, next(iter(arrays.values())))
         else:
             # `np.savez` would take an output named "file" for its own parameter.
             with zipfile.ZipFile(output, "w") as archive:
@@ -100,13 +113,24 @@ def write_arrays(path: StrPath, arrays: Mapping[str, Array]) -> None:
 
 
 def random_inputs(
-    graph: Graph, seed: int = 0, symbols: Mapping[str, int] | None = None
+    graph: Graph,
+    seed: int = 0,
+    symbols: Mapping[str, int] | None = None,
+    beside: Mapping[str, Array] | None = None,
 ) -> dict[str, Array]:
-    """Normal floats; integers are 0 or 1, which suits both indices and masks."""
+    """Normal floats; integers are 0 or 1, which suits both indices and masks.
+
+    The inputs in `beside` are kept, and their shapes decide the symbols that they hold.
+    """
+    arrays = dict(beside or {})
+    given = [tensor for tensor in graph.inputs if tensor.name in arrays]
+    known = read_symbols(given, [arrays[tensor.name].shape for tensor in given])
     names = dims.symbols_in(dim for tensor in graph.inputs for dim in tensor.fact.shape)
-    values = dict.fromkeys(names, DEFAULT_EXTENT) | dict(symbols or {})
-    generator, arrays, total = np.random.default_rng(seed), {}, 0
+    values = dict.fromkeys(names, DEFAULT_EXTENT) | known | dict(symbols or {})
+    generator, total = np.random.default_rng(seed), 0
     for tensor in graph.inputs:
+        if tensor.name in arrays:
+            continue
         fact = tensor.fact.bound(values)
         shape = dims.known(fact.shape)
         if min(shape, default=0) < 0:

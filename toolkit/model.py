@@ -11,7 +11,7 @@ from nnefkit.grammar.errors import Error
 from nnefkit.grammar.suggestions import misspelt
 from nnefkit.interpreter.plan import State
 from nnefkit.interpreter.runner import Runner
-from nnefkit.nnef import rewriting
+from nnefkit.nnef import dims, rewriting
 from nnefkit.nnef.blobs import Blob
 from nnefkit.nnef.containers import StrPath, read_files
 from nnefkit.nnef.elaboration import Elaboration, elaborate, properties
@@ -26,6 +26,7 @@ from nnefkit.registry.catalogue import Catalogue
 from nnefkit.registry.registry import Registry
 
 if TYPE_CHECKING:
+    from nnefkit.editing import Editor
     from nnefkit.streaming import Stream
 
 MOST_RUNNERS = 4
@@ -67,15 +68,26 @@ class Model:
         return properties(self.text)
 
     def run(
-        self, inputs: Mapping[str, Any], outputs: Iterable[str] | None = None
+        self,
+        inputs: Mapping[str, Any],
+        outputs: Iterable[str] | None = None,
+        reference: bool = False,
     ) -> dict[str, Array]:
-        """Compute the outputs, or the tensors named in `outputs`, from fresh state."""
-        return self.runner(outputs).run(inputs)
+        """Compute the outputs, or the tensors named in `outputs`, from fresh state.
 
-    def runner(self, outputs: Iterable[str] | None = None) -> Runner:
+        With `reference`, no fusion or fast kernel takes part.
+        """
+        return self.runner(outputs, reference).run(inputs)
+
+    def runner(self, outputs: Iterable[str] | None = None, reference: bool = False) -> Runner:
         """What runs the model. It keeps the plans, so the last few are kept too."""
         names = [outputs] if isinstance(outputs, str) else outputs
-        return self._runners(None if names is None else tuple(names))
+        return self._runners(None if names is None else tuple(names), reference)
+
+    def time_symbol(self) -> str:
+        """The symbol that streams follow unless told: the inputs' only one, else S."""
+        symbols = dims.symbols_in(dim for fact in self.inputs.values() for dim in fact.shape)
+        return symbols.pop() if len(symbols) == 1 else "S"
 
     def session(self) -> "Session":
         return Session(self)
@@ -105,11 +117,17 @@ class Model:
 
     # These import on first use: checking or running a model should not wait for them.
 
+    def edit(self) -> "Editor":
+        """Start a chain of edits; its `finish` gives the new model."""
+        from nnefkit.editing import Editor
+
+        return Editor(self)
+
     def to_dialect(self, dialect: Dialect) -> "Model":
         """The same numbers in the other dialect, as its peer reads it. Raises if that cannot be."""
         from nnefkit.conversion import to_dialect
 
-        return Model(to_dialect(self.text, self.graph, _checked_dialect(dialect)))
+        return Model(to_dialect(self.text, self.graph, checked_dialect(dialect)))
 
     def rewrite(self, name: str) -> "Model":
         """Apply "lower", "expand-rnn" or "fuse-lstm". The result's `report` says what happened."""
@@ -117,27 +135,28 @@ class Model:
 
         return Model(*apply_rewrite(name, self.text, self.graph))
 
-    def pulsify(self, symbol: str = "S", pulse: int = 1) -> "Model":
+    def pulsify(self, symbol: str | None = None, pulse: int = 1) -> "Model":
         """A model in tract's dialect that takes `pulse` frames of the axis `symbol` at each run."""
         from nnefkit.streaming import pulsify
 
-        return Model(pulsify(self.text, self.graph, symbol, pulse))
+        return Model(pulsify(self.text, self.graph, symbol or self.time_symbol(), pulse))
 
-    def stream(self, symbol: str = "S", pulse: int = 1) -> "Stream":
+    def stream(self, symbol: str | None = None, pulse: int = 1) -> "Stream":
         """Run the model on frames as they come."""
         from nnefkit.streaming import Stream
 
-        return Stream(self, symbol, pulse)
+        return Stream(self, symbol or self.time_symbol(), pulse)
 
-    def _new_runner(self, outputs: tuple[str, ...] | None) -> Runner:
+    def _new_runner(self, outputs: tuple[str, ...] | None, reference: bool) -> Runner:
         graph = self.graph
         if outputs is None:
-            return Runner(graph)
+            return Runner(graph, reference)
         for name in outputs:
             if name not in graph.tensors:
                 message = f"the model has no tensor '{name}'"
                 raise misspelt(message, "undefined-name", name, graph.tensors)
-        return Runner(evolve(graph, outputs=tuple(graph.tensors[name] for name in outputs)))
+        tensors = tuple(graph.tensors[name] for name in outputs)
+        return Runner(evolve(graph, outputs=tensors), reference)
 
     def __reduce__(self) -> tuple[Any, ...]:
         files, library = self.text.files, self.text.library
@@ -192,11 +211,11 @@ def loads(
 
 
 def open_files(files: Files, dialect: Dialect | None, registries: Iterable[Registry] = ()) -> Model:
-    chosen = None if dialect is None else _checked_dialect(dialect)
+    chosen = None if dialect is None else checked_dialect(dialect)
     return Model(TextModel.parse(files, Catalogue(registries=registries), chosen))
 
 
-def _checked_dialect(dialect: Dialect) -> Dialect:
+def checked_dialect(dialect: Dialect) -> Dialect:
     if dialect not in ("khronos", "tract"):
         raise Error(f"the dialect is 'khronos' or 'tract', not {dialect!r}", "usage")
     return dialect

@@ -1,5 +1,6 @@
 """The command line. Each command lives in the module of its name, as `command`."""
 
+import io
 import os
 import sys
 from importlib import import_module
@@ -36,26 +37,42 @@ class _Commands(click.Group):
         command: click.Command = import_module(f"{__name__}.{cmd_name.replace('-', '_')}").command
         return command
 
+    def invoke(self, ctx: click.Context) -> object:
+        """click would exit with 1 on a closed pipe, which here means a faulty model."""
+        try:
+            status = super().invoke(ctx)
+            sys.stdout.flush()
+        except BrokenPipeError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            return BROKEN_PIPE
+        return status
+
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="nnefkit")
 def nnefkit() -> None:
-    """Read, check, format, run, convert and review NNEF models."""
+    """Read, check, format, run, convert and review NNEF models.
+
+    A model is a folder, a graph.nnef, or a .tar or .tgz archive. The exit status is 0 for success,
+    1 for a faulty model or a difference, and 2 for a wrong call.
+    """
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # names may not fit the locale
     try:
         status = nnefkit.main(prog_name="nnefkit", standalone_mode=False)
-        sys.stdout.flush()
     except Error as error:
         click.echo(str(error), err=True)
         status = 1
     except click.ClickException as error:
         error.show()
         status = error.exit_code
-    except click.Abort:
+    except (click.Abort, KeyboardInterrupt):
         status = INTERRUPTED
-    except BrokenPipeError:
+    except OSError as error:  # such as a full disk behind standard output
+        click.echo(f"error[file]: {error}", err=True)
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        status = BROKEN_PIPE
+        status = 1
     sys.exit(status)

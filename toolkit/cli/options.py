@@ -61,3 +61,12 @@ def set_option(command: Command) -> Command:
         callback=whole_numbers,
         help="Give a symbolic dimension a value.",
     )(command)
+
+
+def pulse_options(command: Command) -> Command:
+    """`--pulse` and `--symbol`, passed on under those names."""
+    pulse = click.option(
+        "--pulse", type=click.IntRange(min=1), metavar="N", help="Take N frames at a time."
+    )
+    help = "The symbol of the time axis, for --pulse.  [default: the inputs' only symbol, else S]"
+    return pulse(click.option("--symbol", help=help)(command))

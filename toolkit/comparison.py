@@ -1,0 +1,36 @@
+"""How far an array is from what was expected of it."""
+
+import numpy as np
+from attrs import frozen
+
+from nnefkit.nnef import dims
+from nnefkit.nnef.facts import Array
+
+
+@frozen
+class Verdict:
+    agrees: bool
+    detail: str
+
+
+def compare(actual: Array, expected: Array, rtol: float, atol: float) -> Verdict:
+    """Floats agree within `atol + rtol * |expected|`, NaN with NaN; all else must be equal."""
+    if actual.shape != expected.shape:
+        shapes = dims.show(actual.shape), dims.show(expected.shape)
+        return Verdict(False, "the shape is {}, but {} was expected".format(*shapes))
+    if actual.dtype.kind == "f" and expected.dtype.kind in "fiub":
+        wide, wanted = actual.astype(np.float64), expected.astype(np.float64)
+        with np.errstate(all="ignore"):
+            wrong = ~np.isclose(wide, wanted, rtol, atol, equal_nan=True)
+            gaps = np.abs(wide - wanted)
+        detail = f"largest difference {gaps.max(initial=0, where=np.isfinite(gaps)):.3g}"
+    elif expected.dtype.kind in ("fiub" if actual.dtype.kind in "iub" else actual.dtype.kind):
+        wrong, detail = actual != expected, "compared exactly"
+    else:
+        return Verdict(False, f"the items are {actual.dtype}, but {expected.dtype} was expected")
+    if not wrong.any():
+        return Verdict(True, detail)
+    first = np.unravel_index(np.argmax(wrong), actual.shape)
+    count = f"{np.count_nonzero(wrong):,} of {actual.size:,} values differ"
+    example = f"at {dims.show(map(int, first))} is {actual[first]!s}, not {expected[first]!s}"
+    return Verdict(False, f"{count}; the one {example}; {detail}")

@@ -1,0 +1,129 @@
+"""Writes the NNEF call that a Python call stands for."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from attrs import frozen
+
+from nnefkit.grammar.errors import Error
+from nnefkit.grammar.literals import spell_name, spell_string
+from nnefkit.grammar.syntax import KEYWORDS
+from nnefkit.nnef.dims import Symbolic, show
+from nnefkit.nnef.facts import Array, Dialect, Fact, dtype_named
+from nnefkit.nnef.signatures import Signature, Type
+from nnefkit.nnef.values import spell
+from nnefkit.registry.tract_core.types import datum_type_name
+
+_UNKNOWN = Type("?")
+
+
+@frozen
+class Reference:
+    """A tensor of the graph, by name."""
+
+    name: str
+
+
+@frozen
+class CallWriter:
+    """`store` declares an array given for a parameter as a weight, and returns its name.
+
+    With `floats`, a Python integer given for a tensor of scalars is written as a scalar.
+    """
+
+    signature: Signature | None
+    store: Callable[[Array, str], str]
+    floats: bool = True
+
+    def call(self, callee: str, operands: Sequence[Any], keywords: Mapping[str, Any]) -> str:
+        """The keyword `generic` gives the type between `<` and `>`; `None` means the default."""
+        named = {key.removesuffix("_"): value for key, value in keywords.items()}
+        generic = named.pop("generic", None)
+        parameters = self.signature.parameters if self.signature else ()
+        arguments, by_position = [], True
+        for position, value in enumerate(operands):
+            if position >= len(parameters):
+                raise Error(f"{callee} takes at most {len(parameters)} arguments", "argument")
+            parameter = parameters[position]
+            by_position = by_position and parameter.is_operand and value is not None
+            if value is not None:
+                keyword = "" if by_position else f"{parameter.name} = "
+                arguments.append(keyword + self.argument(parameter.name, value))
+        arguments += [
+            f"{spell_name(name)} = {self.argument(name, value)}"
+            for name, value in named.items()
+            if value is not None
+        ]
+        angles = f"<{spell_name(generic)}>" if generic else ""
+        return f"{spell_name(callee)}{angles}({', '.join(arguments)})"
+
+    def target(self, names: Sequence[str]) -> str:
+        """The left side of a statement that gives the call's results these names."""
+        results, listed = (
+            self.signature.results if self.signature else (),
+            ", ".join(map(spell_name, names)),
+        )
+        if len(results) == 1 and results[0].type.kind == "array":
+            return f"[{listed}]"
+        return f"({listed})" if len(names) > 1 else listed
+
+    def argument(self, name: str, value: Any) -> str:
+        parameter = self.signature.by_name.get(name) if self.signature else None
+        return self._spell(value, parameter.type if parameter else _UNKNOWN, name)
+
+    def _spell(self, value: Any, wanted: Type, parameter: str) -> str:
+        is_tensor = wanted.kind == "tensor"
+        if isinstance(value, Reference):
+            return spell_name(value.name)
+        if isinstance(value, str):
+            return spell_name(value) if wanted.kind in ("tensor", "dim") else spell_string(value)
+        if is_tensor and isinstance(value, np.ndarray | list | tuple):
+            return spell_name(self.store(as_array(value, parameter), parameter))
+        if isinstance(value, np.ndarray | list | tuple | range) and np.iterable(value):
+            if wanted.kind == "tuple" and len(value) == len(wanted.items):
+                pairs = zip(value, wanted.items, strict=True)
+                return f"({', '.join(self._spell(v, t, parameter) for v, t in pairs)})"
+            item = wanted.items[0] if wanted.kind == "array" else _UNKNOWN
+            items = ", ".join(self._spell(each, item, parameter) for each in value)
+            return f"({items})" if wanted is _UNKNOWN and type(value) is tuple else f"[{items}]"
+        if not isinstance(value, int | float | np.number | np.bool_ | np.ndarray | Symbolic):
+            message = f"'{parameter}' cannot be a {type(value).__name__}"
+            raise Error(f"{message}; give numbers, strings, tensors or lists of them", "type")
+        scalar = (
+            wanted.kind == "scalar" or self.floats and is_tensor and not wanted.holds("integer")
+        )
+        if scalar and isinstance(value, int | np.integer) and not isinstance(value, bool):
+            return spell(float(value))
+        return spell(value)
+
+
+def as_array(value: Any, name: str) -> Array:
+    try:
+        array = np.asarray(value)
+    except (ValueError, TypeError, RuntimeError) as error:
+        raise Error(f"'{name}' is not an array: {error}", "type") from None
+    if array.dtype.kind not in "fiub":
+        raise Error(f"'{name}' must hold numbers or logicals, not {array.dtype} items", "type")
+    return array
+
+
+def checked_name(name: str) -> str:
+    """A name for a new tensor, which both peers will read."""
+    if not isinstance(name, str) or spell_name(name) != name or name in {*KEYWORDS, "inf"}:
+        message = f"{name!r} cannot name a tensor: use letters, digits and _, and no keyword"
+        raise Error(message, "usage")
+    return name
+
+
+def variable_statement(name: str, array: Array, label: str) -> str:
+    type_name = Fact(array.dtype, ()).type_name
+    arguments = f"shape = {show(array.shape)}, label = {spell_string(label)}"
+    return f"{name} = variable<{type_name}>({arguments});"
+
+
+def external_call(fact: Fact, dialect: Dialect) -> tuple[str, dict[str, Any]]:
+    """The operation and the arguments that declare an input."""
+    if dialect == "khronos" or fact.dtype == dtype_named(fact.type_name, dialect):
+        return "external", {"generic": fact.type_name, "shape": fact.shape}
+    return "tract_core_external", {"shape": fact.shape, "datum_type": datum_type_name(fact)}
