@@ -15,6 +15,7 @@ from nnefkit.nnef.values import Tensor
 from nnefkit.nnef.weights import Weight
 from nnefkit.registry import grids
 from nnefkit.registry.declaration import Primitive
+from nnefkit.registry.grids.wrappers import NAME_PREFIX
 from nnefkit.registry.registry import Registry
 from nnefkit.registry.standard import REGISTRY as STANDARD
 from nnefkit.registry.standard.joining import Stack
@@ -70,6 +71,7 @@ class Catalogue:
         return cast(Definition, owner.operations[name]) if owner else None
 
     def registry_of(self, name: str) -> str | None:
+        name = name.removeprefix(NAME_PREFIX)
         owner = None if name in ("literal", "measure") else self._owner(name)
         return None if owner is None or owner is STANDARD else owner.name
 
@@ -92,16 +94,16 @@ class Catalogue:
         return Variable.holding(label, weight, self.dialect)
 
     def adapt(self, op: Operation, facts: Sequence[Fact]) -> Operation:
-        return grids.adapt(op, facts)
+        return grids.adapt(op, facts, self.dialect)
 
     def quantize(self, builder: Builder, tensor: Tensor, entry: Quantization) -> Tensor:
         return grids.quantize(builder, tensor, entry)
 
     def quantizations(self, op: Operation) -> Sequence[Quantization | None]:
-        return grids.quantizations(op)
+        return grids.quantizations(op, self.dialect)
 
     def dump(self, op: Operation, operands: Sequence[Any]) -> Dumped:
-        return cast(Primitive, op).dump(operands)
+        return cast(Primitive, grids.unwrapped(op)).dump(operands)
 
     def stored(self, op: Operation) -> Mapping[str, Weight]:
         op = grids.unwrapped(op)

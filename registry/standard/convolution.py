@@ -10,7 +10,7 @@ from nnefkit.grammar.errors import Error, require
 from nnefkit.nnef import dims
 from nnefkit.nnef.builder import Builder
 from nnefkit.nnef.dims import Dim, Shape
-from nnefkit.nnef.facts import Array, Dialect, Fact
+from nnefkit.nnef.facts import INT32, Array, Dialect, Fact, require_room, widened
 from nnefkit.nnef.graph import Operand
 from nnefkit.nnef.library import Call
 from nnefkit.nnef.values import Tensor
@@ -18,7 +18,7 @@ from nnefkit.registry.annotations import Implied, Of
 from nnefkit.registry.declaration import Primitive, primitive
 from nnefkit.registry.registry import Entry
 from nnefkit.registry.standard.products import product
-from nnefkit.registry.standard.sliding import extended, overlap_add, widened
+from nnefkit.registry.standard.sliding import extended, overlap_add
 from nnefkit.registry.standard.windows import (
     Border,
     Padding,
@@ -26,7 +26,6 @@ from nnefkit.registry.standard.windows import (
     Windowed,
     patches,
     require_output_shape,
-    require_room,
     reverse_windows_of,
     windows_of,
 )
@@ -60,7 +59,10 @@ class Filtering(FilterAttributes, Windowed):
     """What a convolution shares with its reverse."""
 
     def conversions(self, facts: Sequence[Fact]) -> Sequence[Fact] | None:
-        return None if all(f.dtype == facts[0].dtype for f in facts) else [facts[0]] * len(facts)
+        # As in tract, narrow integers are summed in 32 bits.
+        narrow = facts[0].dtype.kind in "iu" and facts[0].dtype.itemsize < 4
+        like = Fact(INT32, ()) if narrow else facts[0]
+        return None if all(f.dtype == like.dtype for f in facts) else [like] * len(facts)
 
     def require_operands(self, input: Fact, filter: Fact) -> None:
         if input.rank < 2 or filter.rank != input.rank:

@@ -8,11 +8,11 @@ import numpy as np
 from nnefkit.grammar.errors import Error, require
 from nnefkit.nnef.builder import Builder
 from nnefkit.nnef.dims import Shape
-from nnefkit.nnef.facts import Array, Fact, convert
+from nnefkit.nnef.facts import Array, Fact, convert, widened
 from nnefkit.nnef.values import Tensor
 from nnefkit.registry.declaration import primitive
 from nnefkit.registry.registry import Entry
-from nnefkit.registry.standard.sliding import acting, along, inside_counts, pooled, spread, widened
+from nnefkit.registry.standard.sliding import acting, along, inside_counts, pooled, spread
 from nnefkit.registry.standard.unary import SQR, SQRT
 from nnefkit.registry.standard.windows import (
     Padding,

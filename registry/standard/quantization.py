@@ -119,6 +119,6 @@ class LogarithmicQuantize(Quantizer):
         return g.apply(MUL, g.apply(SIGN, x), g.apply(POW, 2.0, g.apply(ROUND, exponent)))
 
 
-OPERATIONS: list[Entry] = [
-    *(MinMaxLinearQuantize, LinearQuantize, ZeroPointLinearQuantize, LogarithmicQuantize)
-]
+_FAMILIES = (MinMaxLinearQuantize, LinearQuantize, ZeroPointLinearQuantize, LogarithmicQuantize)
+QUANTIZERS: dict[str, type[Quantizer]] = {family.name: family for family in _FAMILIES}
+OPERATIONS: list[Entry] = [*_FAMILIES]

@@ -1,4 +1,5 @@
 """Operations that bring regions of interest to a fixed size.
+from nnefkit.nnef.facts import widened
 
 A region is its first corner, then its last: (y0, x0, y1, x1) on two axes, ends excluded.
 """
@@ -10,7 +11,7 @@ import numpy as np
 from nnefkit.grammar.errors import Error, require
 from nnefkit.nnef import dims
 from nnefkit.nnef.builder import Builder
-from nnefkit.nnef.facts import Array, Fact, require_float, shapes_differ
+from nnefkit.nnef.facts import Array, Fact, require_float, shapes_differ, widened
 from nnefkit.nnef.values import Tensor
 from nnefkit.registry.annotations import IntegerFact, IntegerTensor
 from nnefkit.registry.declaration import Primitive, primitive
@@ -19,7 +20,7 @@ from nnefkit.registry.standard.pooling import AvgPool
 from nnefkit.registry.standard.resizing import Method, interpolated, require_spatial, source_points
 from nnefkit.registry.standard.sampling import MaxPool
 from nnefkit.registry.standard.slicing import require_indices
-from nnefkit.registry.standard.sliding import along, widened
+from nnefkit.registry.standard.sliding import along
 from nnefkit.registry.standard.unary import ROUND
 
 _FARTHEST = 2**40

@@ -8,12 +8,12 @@ from nnefkit.grammar.errors import Error, require
 from nnefkit.nnef import dims
 from nnefkit.nnef.builder import Builder
 from nnefkit.nnef.dims import Shape
-from nnefkit.nnef.facts import Array, Fact, require_float
+from nnefkit.nnef.facts import Array, Fact, require_float, widened
 from nnefkit.nnef.values import Tensor
 from nnefkit.registry.declaration import Primitive, primitive
 from nnefkit.registry.registry import Entry
 from nnefkit.registry.standard.pooling import Box, Debox
-from nnefkit.registry.standard.sliding import along, widened
+from nnefkit.registry.standard.sliding import along
 from nnefkit.registry.standard.windows import Border, padded
 
 Method = Literal["symmetric", "asymmetric", "aligned"]

@@ -9,7 +9,7 @@ import numpy as np
 from nnefkit.grammar.errors import Error, require
 from nnefkit.nnef import dims
 from nnefkit.nnef.builder import Builder
-from nnefkit.nnef.facts import Array, Dialect, Fact, dtype_named, shapes_differ
+from nnefkit.nnef.facts import Array, Dialect, Fact, dtype_named, require_room, shapes_differ
 from nnefkit.nnef.graph import Operand
 from nnefkit.nnef.library import Call
 from nnefkit.nnef.operation import Operation
@@ -27,7 +27,7 @@ from nnefkit.registry.standard.sliding import (
     inside_range,
     pooled,
 )
-from nnefkit.registry.standard.windows import Window, patches, require_room
+from nnefkit.registry.standard.windows import Window, patches
 
 
 def _border_value(input: Array, border: str) -> Any:

@@ -7,13 +7,8 @@ import numpy as np
 from attrs import evolve
 
 from nnefkit.nnef import dims
-from nnefkit.nnef.facts import FLOAT32, Array
-from nnefkit.registry.standard.windows import Window, padded, patches, require_room
-
-
-def widened(array: Array) -> Array:
-    """Sums of float16 items are taken in float32."""
-    return array.astype(FLOAT32) if array.dtype == np.float16 else array
+from nnefkit.nnef.facts import Array, require_room
+from nnefkit.registry.standard.windows import Window, padded, patches
 
 
 def along(vector: Array, axis: int, rank: int) -> Array:

@@ -97,7 +97,10 @@ class Variable(Source):
     def deserialize(cls, call: Call) -> tuple[Operation, Sequence[Operand]]:
         weight = call.surroundings.weight(call.arguments["label"])
         may_change = Update.name in call.surroundings.callees
-        return cls(**cls.fields_from(call), weight=weight, may_change=may_change), ()
+        op = cls(**cls.fields_from(call), weight=weight, may_change=may_change)
+        if op.holds_codes and not call.surroundings.has_entry():
+            raise op._no_entry()
+        return op, ()
 
     @staticmethod
     def holding(label: str, weight: Weight, dialect: Dialect) -> "Variable":
@@ -105,6 +108,12 @@ class Variable(Source):
         return Variable(
             shape=weight.shape, label=label, weight=weight, dialect=dialect, generic=generic
         )
+
+    @property
+    def holds_codes(self) -> bool:
+        """Whether the file means nothing without an entry. tract marks all integers so."""
+        quantized = self.weight is not None and self.weight.is_quantized
+        return quantized and self.dialect == "khronos" and self.generic == "scalar"
 
     def infer(self) -> AnyFact:
         declared, weight = self.declared(self.shape), self.weight
@@ -131,17 +140,23 @@ class Variable(Source):
             raise Error(
                 f"the tensor file for the label '{self.label}' is missing", "missing-weights"
             )
+        if self.holds_codes:
+            raise self._no_entry()
         return self.weight.read().reshape(self.shape).astype(self._dtype(self.weight), copy=False)
 
+    def _no_entry(self) -> Error:
+        message = f"'{self.label}' holds quantized codes, so its name needs an entry in graph.quant"
+        return Error(message, "weights")
+
     def _dtype(self, weight: Weight) -> DType:
-        """In tract's dialect the file decides. Quantized codes wait for their entry."""
-        if self.dialect == "tract" or weight.is_quantized and self.generic == "scalar":
+        """In tract's dialect the file decides."""
+        if self.dialect == "tract":
             return weight.dtype
         stored, declared = Fact(weight.dtype, ()).type_name, dtype_named(self.generic, self.dialect)
-        if stored != self.generic:
+        if stored != self.generic and not self.holds_codes:
             message = f"{weight.blob.name} holds {weight.dtype} items, not <{self.generic}> ones"
             raise Error(message, "weights")
-        if stored == "integer" and not np.can_cast(weight.dtype, declared):
+        if self.generic == "integer" and not np.can_cast(weight.dtype, declared):
             return INT64 if np.can_cast(weight.dtype, INT64) else weight.dtype
         return declared
 

@@ -1,7 +1,6 @@
 """The geometry that sliding-window operations share."""
 
 from collections.abc import Sequence
-from math import prod
 from typing import Any, ClassVar, Literal
 
 import numpy as np
@@ -9,10 +8,9 @@ from attrs import evolve, frozen
 from numpy.lib.stride_tricks import sliding_window_view
 
 from nnefkit.grammar.errors import Error, require
-from nnefkit.grammar.limits import current_limits, past_limit
 from nnefkit.nnef import dims
 from nnefkit.nnef.dims import Dim, Shape
-from nnefkit.nnef.facts import Array, DType, Fact
+from nnefkit.nnef.facts import Array, Fact, require_room
 from nnefkit.registry.declaration import Primitive, primitive
 
 Border = Literal["constant", "replicate", "reflect", "reflect-even"]
@@ -127,12 +125,6 @@ def require_output_shape(windows: Sequence[Window], extents: Shape, counts: Shap
             f"{dims.show(back)}, but the input has {dims.show(counts)}"
         )
         raise Error(message, "shape")
-
-
-def require_room(shape: Sequence[int], dtype: DType) -> None:
-    """A kernel's scratch array can dwarf its operands and result, which the plan has checked."""
-    if (size := prod(shape) * dtype.itemsize) > current_limits().run_bytes:
-        raise past_limit("run_bytes", f"the windows need {size:,} bytes")
 
 
 def padded(input: Array, padding: Sequence[Sequence[int]], border: str, value: Any = 0) -> Array:

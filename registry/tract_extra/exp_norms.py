@@ -7,11 +7,10 @@ import numpy as np
 from nnefkit.grammar.errors import Error, require
 from nnefkit.nnef import dims
 from nnefkit.nnef.dims import Shape
-from nnefkit.nnef.facts import Array, Fact, require_axes, require_float, shapes_differ
+from nnefkit.nnef.facts import Array, Fact, require_axes, require_float, shapes_differ, widened
 from nnefkit.nnef.operation import Stateful
 from nnefkit.registry.declaration import Primitive, primitive
 from nnefkit.registry.registry import Entry
-from nnefkit.registry.standard.sliding import widened
 
 
 class RunningMean(NamedTuple):
