@@ -17,6 +17,7 @@ from nnefkit.registry.standard.products import MatMul
 from nnefkit.registry.standard.reductions import SumReduce
 from nnefkit.registry.standard.shapes import Squeeze, Tile, Unsqueeze
 from nnefkit.registry.standard.slicing import Slice
+from nnefkit.registry.standard.sources import Constant
 from nnefkit.registry.tract_core.types import TypedCast, datum_type_name
 
 Numbers = Any
@@ -89,13 +90,14 @@ def joined(*parts: Numbers, axis: int = -1) -> Numbers:
 
 
 def part(x: Numbers, begin: Dim, end: Dim, axis: int = -1) -> Numbers:
-    """The items from `begin` up to `end` on the first or the last axis."""
+    """The items from `begin` up to `end` on an axis; of an array, the last."""
     if not isinstance(x, Wire):
-        return x[..., begin:end] if axis else x[begin:end]
+        return x[..., begin:end]
     if end == 0:  # which `slice` would read as "to the end"
         begin = end = x.shape[axis]
     axes = (axis % len(x.shape),)
-    return x.apply(Slice(axes=axes, begin=(begin,), end=(end,), dialect=x.g.dialect))
+    # tract aborts on a slice whose stride is written as empty.
+    return x.apply(Slice(axes=axes, begin=(begin,), end=(end,), stride=(1,), dialect=x.g.dialect))
 
 
 def column_sums(x: Numbers) -> Numbers:
@@ -111,9 +113,11 @@ def zeros_like(x: Numbers) -> Numbers:
 
 
 def zeros(g: Builder, fact: Fact) -> Tensor:
-    """Zeros from operations that tract has: it lacks `constant`."""
+    if g.dialect == "khronos":
+        return g.apply(Constant(shape=fact.shape, value=(0.0,), dialect=g.dialect))
+    # tract lacks `constant`.
     zero = of_type(g, g.tensor(np.zeros((1,) * fact.rank).tolist()), fact)
-    return g.apply(Tile(repeats=fact.shape), zero) if fact.rank else zero
+    return g.apply(Tile(repeats=fact.shape), zero)
 
 
 def of_type(g: Builder, tensor: Tensor, like: Fact) -> Tensor:

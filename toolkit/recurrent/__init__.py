@@ -1,0 +1,1 @@
+"""Recurrent networks: expanding the block operations, and finding LSTMs in loops."""

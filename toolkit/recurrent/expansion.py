@@ -1,0 +1,145 @@
+"""The rewrite "expand-rnn": the operations of `nnefkit_rnn`, in terms that the peers have."""
+
+from collections.abc import Callable
+from typing import Any, cast
+
+import numpy as np
+
+from nnefkit.nnef import dims
+from nnefkit.nnef.builder import Builder
+from nnefkit.nnef.dims import Dim
+from nnefkit.nnef.graph import Node
+from nnefkit.nnef.rewriting import Copier, Rule
+from nnefkit.nnef.values import Tensor
+from nnefkit.recurrent.loops import Loop, Wires
+from nnefkit.registry.nnefkit_rnn.algebra import (
+    Wire,
+    column_sums,
+    joined,
+    of_type,
+    part,
+    product,
+    zeros,
+)
+from nnefkit.registry.nnefkit_rnn.cell import Cell
+from nnefkit.registry.nnefkit_rnn.lstm import RESULTS
+from nnefkit.registry.nnefkit_rnn.sequences import BlockLstm, BlockLstmGrad, known_length
+from nnefkit.registry.standard.binary import LT, Select
+from nnefkit.registry.standard.products import MatMul
+from nnefkit.registry.standard.shapes import Reshape, Squeeze, Unsqueeze
+from nnefkit.registry.standard.sources import Cast
+from nnefkit.registry.tract_core.arrays import Range
+from nnefkit.registry.tract_core.types import TypedCast
+
+NAME = "expand-rnn"
+_PEEPHOLES = ("wci", "wcf", "wco")
+
+
+def _expand_cell(g: Copier, node: Node) -> Any:
+    return node.op.expand(g, *g.operands(node))
+
+
+def _expand_forward(g: Copier, node: Node) -> list[Tensor]:
+    """The loop runs over every step, and later ones are zeroed afterwards: it stays an LSTM."""
+    op, (length, *operands) = cast(BlockLstm, node.op), g.operands(node)
+    x, cs_prev, h_prev, w, *peepholes, b = (Wire(g, tensor) for tensor in operands)
+    from_x, from_h = _halves(w, x)
+
+    def step(t: Wires) -> Wires:
+        z = t["z_x"] + product(t["h_prev"], t["w_h"])
+        return dict(zip(RESULTS, op.activate(z, t["cs_prev"], _peepholes_in(t)), strict=True))
+
+    loop = Loop(
+        "lstm_step",
+        step,
+        sequences={"z_x": product(x, from_x) + b},
+        states={"cs_prev": cs_prev.of_rank(3), "h_prev": h_prev.of_rank(3)},
+        fixed={"w_h": from_h.of_rank(3), **_peepholes_for(op.use_peephole, peepholes)},
+        carried=("cs", "h"),
+    )
+    masked = _mask(g, length, x.shape[0])
+    return [masked(result).tensor for result in loop.build(g, RESULTS)]
+
+
+def _expand_backward(g: Copier, node: Node) -> list[Tensor]:
+    """With its inputs zeroed past `seq_len_max`, the loop carries zeros until it gets there."""
+    op, (length, *operands) = cast(BlockLstmGrad, node.op), g.operands(node)
+    x, cs_first, h_first, w, *peepholes, _ = (Wire(g, tensor) for tensor in operands[:8])
+    i, cs, f, o, ci, co, h, cs_grad, h_grad = (Wire(g, tensor) for tensor in operands[8:])
+    time, batch, _ = x.shape
+    masked, (from_x, from_h) = _mask(g, length, time), _halves(w, x)
+    cs_prev, h_prev = (
+        part(joined(first.of_rank(3), later, axis=0), 0, time, axis=0)
+        for first, later in ((cs_first, cs), (h_first, h))
+    )
+    given = {"cs_prev": cs_prev, "i": i, "f": f, "o": o, "ci": ci, "co": co}
+    saved = {name: masked(wire) for name, wire in given.items()}
+
+    def step(t: Wires) -> Wires:
+        gradients = [t["cs_grad"] + t["cs_later"], t["h_grad"] + t["h_later"]]
+        values = [*(t[name] for name in saved), *gradients]
+        cs_prev_grad, dicfo = op.differentiate(values, _peepholes_in(t))
+        h_prev_grad = product(dicfo, t["w_h"], transposed=True)
+        return {"cs_prev_grad": cs_prev_grad, "h_prev_grad": h_prev_grad, "dicfo": dicfo}
+
+    nothing = Wire(g, zeros(g, cs.tensor.fact.with_extent(0, 1)))
+    loop = Loop(
+        "lstm_grad_step",
+        step,
+        sequences={**saved, "cs_grad": masked(cs_grad), "h_grad": masked(h_grad)},
+        states={"cs_later": nothing, "h_later": nothing},
+        fixed={"w_h": from_h.of_rank(3), **_peepholes_for(op.use_peephole, peepholes)},
+        carried=("cs_prev_grad", "h_prev_grad"),
+        backwards=True,
+    )
+    dicfo, *state_gradients = loop.build(g, ["dicfo"], loop.carried)
+    rows = Reshape(shape=(time * batch,), axis_count=2)
+    seen = masked(joined(x, h_prev)).apply(rows)
+    results = [
+        product(dicfo, from_x, transposed=True),
+        *(gradient.apply(Squeeze(axes=(0,))) for gradient in state_gradients),
+        seen.combine(MatMul(transposeA=True), seen, dicfo.apply(rows)),
+        *op.peephole_gradients(dicfo, saved["cs_prev"], masked(cs), peepholes),
+        column_sums(dicfo),
+    ]
+    return [result.tensor for result in results]
+
+
+def _halves(w: Wire, x: Wire) -> tuple[Wire, Wire]:
+    """The rows of the weights that meet `x`, and those that meet `h_prev`."""
+    return part(w, 0, x.shape[2], axis=0), part(w, x.shape[2], w.shape[0], axis=0)
+
+
+def _peepholes_for(used: bool, peepholes: list[Wire]) -> Wires:
+    return {name: w.of_rank(3) for name, w in zip(_PEEPHOLES, peepholes, strict=True) if used}
+
+
+def _peepholes_in(parameters: Wires) -> list[Wire]:
+    return [parameters[name] for name in _PEEPHOLES if name in parameters]
+
+
+def _mask(g: Builder, length: Tensor, time: Dim) -> Callable[[Wire], Wire]:
+    """What zeroes a sequence from step `length` on. It selects, since that part may hold NaN."""
+    if known_length(length.fact) == time:
+        return lambda sequence: sequence
+    if g.dialect == "tract":
+        whole = TypedCast(to="i64")
+        steps = g.apply(Range(), 0, time, 1)
+        live = g.apply(LT, g.apply(whole, steps), g.apply(whole, length))
+    else:  # The specification compares scalars only.
+        steps = g.variable(np.arange(*dims.known([time]), dtype=np.float32), f"{g.stem}_steps")
+        live = g.apply(LT, steps, g.apply(Cast(dialect=g.dialect, generic="scalar"), length))
+    live = g.apply(Unsqueeze(axes=(1, 2)), live)
+
+    def masked(sequence: Wire) -> Wire:
+        zero = of_type(g, g.tensor(0.0), sequence.tensor.fact)
+        return Wire(g, g.apply(Select(), live, sequence.tensor, zero))
+
+    return masked
+
+
+RULES = [
+    Rule(NAME, (Cell,), _expand_cell),
+    Rule(NAME, (BlockLstm,), _expand_forward),
+    Rule(NAME, (BlockLstmGrad,), _expand_backward),
+]
