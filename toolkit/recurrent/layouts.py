@@ -1,0 +1,110 @@
+"""Where a tensor keeps its rows: the steps and batch items, which an LSTM treats all alike."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import product
+
+from nnefkit.nnef import dims
+from nnefkit.nnef.builder import Builder
+from nnefkit.nnef.dims import Dim, Shape
+from nnefkit.nnef.values import Tensor
+from nnefkit.registry.standard.shapes import Reshape, Squeeze, Transpose, Unsqueeze
+
+TIME = -1
+Rows = Mapping[int, Dim]
+"""The extent of each row axis: `TIME`, then the batch's axes from 0. None of them is 1."""
+Layout = tuple[tuple[int, ...], ...]
+"""For each axis of a tensor, the row axes merged in it. An axis with none holds features."""
+
+
+def layouts_of(shape: Shape, rows: Rows) -> Iterator[Layout]:
+    """Every way to find the row axes in a shape, each on an axis of its own."""
+    choices = [[a for a, extent in enumerate(shape) if extent == rows[row]] for row in rows]
+    for axes in product(*choices):
+        row_at = dict(zip(axes, rows, strict=True))
+        if len(row_at) == len(rows):
+            yield tuple((row_at[a],) if a in row_at else () for a in range(len(shape)))
+
+
+def features_of(shape: Shape, layout: Layout) -> tuple[int, ...] | None:
+    """The shape of one row, at the same rank. None where it depends on a symbol."""
+    return dims.concrete(1 if held else extent for extent, held in zip(shape, layout, strict=True))
+
+
+def without_ones(shape: Shape, layout: Layout) -> Layout:
+    return tuple(held for extent, held in zip(shape, layout, strict=True) if extent != 1)
+
+
+def after_reshape(old: Shape, layout: Layout, new: Shape, rows: Rows) -> Layout | None:
+    """None where an axis of the new shape would mix rows with features."""
+    pending: list[tuple[int, Dim]] = []
+    features: Dim = 1
+    for extent, held in zip(old, layout, strict=True):
+        pending += [(row, features) for row in held]
+        features *= 1 if held else extent
+    result, features = [], 1
+    for extent in new:
+        merged: list[int] = []
+        while pending and pending[0][1] == features and _volume(merged, rows) != extent:
+            merged.append(pending.pop(0)[0])
+        if merged and _volume(merged, rows) != extent:
+            return None
+        features *= 1 if merged else extent
+        result.append(tuple(merged))
+    return None if pending else tuple(result)
+
+
+def _volume(held: Sequence[int], rows: Rows) -> Dim:
+    return dims.volume(rows[row] for row in held)
+
+
+def to_rows(g: Builder, tensor: Tensor, layout: Layout, leading: Shape) -> Tensor:
+    """The tensor with its rows first, in the shape `leading`, and its features on one axis."""
+    shape = tensor.fact.shape
+    order = sorted(range(len(shape)), key=lambda axis: (not layout[axis], layout[axis]))
+    width = dims.volume(extent for extent, held in zip(shape, layout, strict=True) if not held)
+    return reshaped(g, transposed(g, tensor, order), (*leading, width))
+
+
+def from_rows(g: Builder, tensor: Tensor, rows: Rows, shape: Shape, layout: Layout) -> Tensor:
+    """What `to_rows` gives, with its items in the order of a layout. The shape is left open."""
+    extents, order = list(rows.values()), []
+    for extent, held in zip(shape, layout, strict=True):
+        order += [list(rows).index(row) for row in held]
+        if not held and extent != 1:
+            order.append(len(extents))
+            extents.append(extent)
+    if order == sorted(order):
+        return tensor
+    return transposed(g, reshaped(g, tensor, tuple(extents)), order)
+
+
+def transposed(g: Builder, tensor: Tensor, order: Sequence[int]) -> Tensor:
+    """The items in the order of a transposition. Axes of extent 1 may stay where they are."""
+    moved = [axis for axis in order if tensor.fact.shape[axis] != 1]
+    return tensor if moved == sorted(moved) else g.apply(Transpose(axes=tuple(order)), tensor)
+
+
+def reshaped(g: Builder, tensor: Tensor, shape: Shape) -> Tensor:
+    """Touches as few axes as it can, so that a time axis stays one that can be streamed."""
+    old = tensor.fact.shape
+    if [extent for extent in old if extent != 1] == [extent for extent in shape if extent != 1]:
+        lost, gained = _spare_ones(old, shape), _spare_ones(shape, old)
+        tensor = g.apply(Squeeze(axes=lost), tensor) if lost else tensor
+        return g.apply(Unsqueeze(axes=gained), tensor) if gained else tensor
+    start, shorter = 0, min(len(old), len(shape))
+    while start < shorter - 1 and old[start] == shape[start]:
+        start += 1
+    return g.apply(Reshape(shape=shape[start:], axis_start=start), tensor)
+
+
+def _spare_ones(shape: Shape, other: Shape) -> tuple[int, ...]:
+    """The axes of extent 1 that `other`, which differs only in those, has no match for."""
+    spare, rest = [], list(other)
+    for axis, extent in enumerate(shape):
+        if extent != 1:
+            del rest[: rest.index(extent) + 1]
+        elif rest[:1] == [1]:
+            del rest[0]
+        else:
+            spare.append(axis)
+    return tuple(spare)
