@@ -1,25 +1,30 @@
-"""Words for a syntax error: what was expected, what was found, and the likely slip."""
+"""Words for a syntax error: what was expected, and what was found."""
 
-import re
 import unicodedata
 from collections.abc import Collection
 
 from nnefkit.grammar.errors import Diagnostic, Fix, Note
 from nnefkit.grammar.lexer import END, STRAY, Token, grammar
+from nnefkit.grammar.slips import known_slip
 from nnefkit.grammar.source import Source, Span
-from nnefkit.grammar.suggestions import nearest
+from nnefkit.grammar.suggestions import nearest, suggesting
 
 CLOSERS = {"(": ")", "[": "]", "{": "}"}
-_CURLY_QUOTES = "\u2018\u2019\u201c\u201d\u201e\u00b4`"
-_CURLY_STRING = re.compile(rf"[{_CURLY_QUOTES}]([^\r\n]*?)[{_CURLY_QUOTES}'\"]")
-_LOOKALIKES = {"\u2212": "-", "\u2013": "-", "\u2014": "-", "\u2192": "->", "\u00a0": " "}
 _DEFINITIONS = ("version", "extension", "fragment", "graph")
+_PURPOSES = {";": " to end the statement", "{": " to start the body", "}": " to end the body"}
+_VALUES = ("NAME", "NUMBER", "STRING")
+# After a value, what would only prolong it is no help.
+_PROLONGING = ("+", "-", "(", "[", "if", "in", "=")
 
 
-def missing_semicolon(source: Source, previous: Token, found: Token) -> Diagnostic:
+def missing(
+    source: Source, lacking: str, previous: Token, found: Token, opener: Token | None = None
+) -> Diagnostic:
+    """Punctuation that belongs right after `previous`, which may be lines above `found`."""
     span = Span(source, previous.end_pos, previous.end_pos)
-    message = f"expected ';' to end the statement, found {_describe(found)}"
-    return Diagnostic("syntax", message, span, fix=Fix("Add ';'", span, ";"))
+    message = f"expected '{lacking}'{_PURPOSES.get(lacking, '')}, found {_describe(found)}"
+    fix = Fix(f"Add '{lacking}'", span, lacking)
+    return Diagnostic("syntax", message, span, notes=_still_open(source, opener), fix=fix)
 
 
 def unexpected(
@@ -27,53 +32,45 @@ def unexpected(
 ) -> Diagnostic:
     """`accepted` holds the terminals that could have come; `opener` is the last open bracket."""
     span = Span(source, found.start_pos, found.end_pos)
-    if slip := _known_slip(source, previous, found):
+    if slip := known_slip(source, previous.start_pos, found.start_pos, accepted):
         return slip
-    message = f"expected {_expectation(accepted, opener)}, found {_describe(found)}"
-    notes, fix = [], None
+    if found.type == STRAY and found.value in "'\"":
+        return Diagnostic("syntax", f"this string has no closing {found.value}", span)
     if found.type == END and opener:
-        message = f"expected '{CLOSERS[opener.value]}', found the end of the file"
-    if opener and f"'{CLOSERS[opener.value]}'" in message:
-        where = Span(source, opener.start_pos, opener.end_pos)
-        notes.append(Note(f"this '{opener.value}' is still open", where))
-    if "GRAPH" in accepted and (keyword := nearest(found.value, _DEFINITIONS)):
-        message += f"; did you mean '{keyword}'?"
-        fix = Fix(f"Change to '{keyword}'", span, keyword)
-    elif found.value in "/.-:" and previous.type == "NAME" and previous.end_pos == span.start:
-        message, notes = message + "; a name holds only letters, digits and '_'", []
-    return Diagnostic("syntax", message, span, notes=tuple(notes), fix=fix)
+        return missing(source, CLOSERS[opener.value], previous, found, opener)
+    expected = _expectation(previous, accepted, opener)
+    message = f"expected {expected}, found {_describe(found)}"
+    if "GRAPH" in accepted:
+        keyword = nearest(found.value, _DEFINITIONS)
+        return suggesting(message, "syntax", found.value, keyword, span).diagnostic
+    in_list = opener and opener.value != "{" and "COMMA" in accepted
+    if in_list and found.type in _VALUES and previous.end_pos < found.start_pos:
+        place = Span(source, previous.end_pos, previous.end_pos)
+        return Diagnostic("syntax", message, span, fix=Fix("Add ','", place, ","))
+    unclosed = opener and found.value in (";", ")", "]") and CLOSERS[opener.value] in expected
+    notes = _still_open(source, opener if unclosed and "BROKEN" not in accepted else None)
+    return Diagnostic("syntax", message + _hint(previous, found, accepted), span, notes=notes)
 
 
-def _known_slip(source: Source, previous: Token, found: Token) -> Diagnostic | None:
-    text, at = source.text, found.start_pos
+def _still_open(source: Source, opener: Token | None) -> tuple[Note, ...]:
+    if opener is None:
+        return ()
+    span = Span(source, opener.start_pos, opener.end_pos)
+    return (Note(f"this '{opener.value}' is still open", span),)
 
-    def fixable(message: str, start: int, end: int, replacement: str) -> Diagnostic:
-        span = Span(source, start, end)
-        title = f"Change to {replacement!r}" if replacement else "Remove it"
-        return Diagnostic("syntax", message, span, fix=Fix(title, span, replacement))
 
-    for start in (at, previous.start_pos):
-        if text.startswith("//", start):
-            return fixable("a comment starts with '#', not '//'", start, start + 2, "#")
-        if text.startswith("/*", start):
-            message = "NNEF has no '/*' comments; start each line of a comment with '#'"
-            return Diagnostic("syntax", message, Span(source, start, start + 2))
-    if previous.value == "," and found.value in (")", "]"):
-        message = f"NNEF allows no ',' before '{found.value}'; remove it"
-        return fixable(message, previous.start_pos, previous.end_pos, "")
-    if found.type != STRAY:
-        return None
-    if quoted := _CURLY_STRING.match(text, at):
-        message = f"a string needs straight quotes, not curly ones: write '{quoted[1]}'"
-        return fixable(message, at, quoted.end(), f"'{quoted[1]}'")
-    if found.value in "'\"":
-        message = f"this string has no closing {found.value}"
-        return Diagnostic("syntax", message, Span(source, at, at + 1))
-    if plain := _LOOKALIKES.get(found.value):
-        return fixable(f"found {_describe(found)}; write '{plain}'", at, at + 1, plain)
-    if found.value == "." and text[at + 1 : at + 2].isdigit():
-        return fixable("a number needs a digit before its '.': write '0.'", at, at + 1, "0.")
-    return None
+def _hint(previous: Token, found: Token, accepted: Collection[str]) -> str:
+    if previous.value == "->":
+        return "; results are listed in parentheses, even a single one"
+    if previous.value.lower() == "tensor" or previous.type == "NAME" and set(accepted) == {"COLON"}:
+        return "; a parameter is declared as in x: tensor<scalar>"
+    if found.value == ":" and set(accepted) == {"COMMA", "RPAR"}:
+        return "; a graph lists only names, and an input gets its type from external"
+    if found.value == "," and "COLON" in accepted and "RSQB" in accepted:
+        return "; only arrays take an index, one at a time; for a tensor, use slice"
+    if "ELSE" in accepted and found.value == ";":
+        return "; a choice needs both branches: a if c else b"
+    return ""
 
 
 def _describe(token: Token) -> str:
@@ -85,19 +82,22 @@ def _describe(token: Token) -> str:
     return f"the string {word}" if token.type == "STRING" else f"'{word}'"
 
 
-def _expectation(accepted: Collection[str], opener: Token | None) -> str:
+def _expectation(previous: Token, accepted: Collection[str], opener: Token | None) -> str:
     if "GRAPH" in accepted:
-        return "'extension', 'fragment' or 'graph'"
+        return "'version'" if previous.type == END else "'extension', 'fragment' or 'graph'"
     if "BROKEN" in accepted:
         return "a statement or '}'" if opener else 'an entry such as "name": algorithm(...);'
     if "NUMBER" in accepted:
-        return "a value" if "NAME" in accepted else "a number"
+        return "a value" if "NAME" in accepted else "a number, as in 'version 1.0;'"
     if "TENSOR" in accepted:
         return "a type"
     if "NAME" in accepted:
         return "a name"
     fixed = grammar().punctuation | grammar().keywords
     words = [text for text, terminal in fixed.items() if terminal in accepted]
-    if "OPERATOR" in accepted:  # after a value, what would only prolong it is no help
-        words = [word for word in words if word not in ("+", "-", "(", "[", "if", "in", "=")]
+    if "OPERATOR" in accepted:
+        words = [word for word in words if word not in _PROLONGING]
+    if opener and opener.value == "{":  # a bare tuple is rarely what was meant
+        words = [word for word in words if word != ","]
+    words.sort(key=lambda word: word != ",")
     return " or ".join(f"'{word}'" for word in words) or "a type such as <scalar>"

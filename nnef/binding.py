@@ -6,43 +6,50 @@ Khronos's dialect is as strict as the specification; tract's converts what tract
 from collections.abc import Callable, Sequence
 from itertools import product
 
-from attrs import define
+from attrs import define, evolve
 
-from nnefkit.grammar.errors import Diagnostic, Error
+from nnefkit.grammar.errors import Diagnostic, Error, Fix
+from nnefkit.grammar.recovery import MOST_ERRORS
 from nnefkit.grammar.source import Span
-from nnefkit.grammar.suggestions import misspelt
+from nnefkit.grammar.suggestions import misspelt, nearest, suggesting
 from nnefkit.grammar.syntax import TYPE_NAMES
 from nnefkit.nnef import dims
 from nnefkit.nnef.builder import Builder
 from nnefkit.nnef.dims import Symbolic
 from nnefkit.nnef.graph import flat
+from nnefkit.nnef.mismatches import not_a_type, wrong_type
 from nnefkit.nnef.signatures import Parameter, Signature, Type
 from nnefkit.nnef.values import Tensor, Value, describe, plain, type_name
-
-_ARTICLES = {"integer": "an integer", "dim": "an integer", "?": "a single value"}
 
 
 @define
 class Argument:
+    """`role` is what messages call it, if not by its parameter's name."""
+
     name: str | None
     value: Value
     span: Span | None = None
+    role: str | None = None
 
 
 def match_arguments(
     signature: Signature,
     arguments: Sequence[Argument],
     strict: bool,
-    warn: Callable[[Diagnostic], None],
+    report: Callable[[Diagnostic], None],
 ) -> dict[str, Argument]:
-    """The arguments by parameter name. What tract ignores is, unless `strict`, a warning."""
+    """The arguments by parameter name. What tract ignores is, unless `strict`, a warning.
+
+    The first fault is raised; any other goes to `report`, as warnings do.
+    """
+    faults: list[Error] = []
 
     def refuse(error: Error) -> None:
         if strict:
-            raise error
-        old = error.diagnostic
-        message = f"{old.message} (tract ignores the argument)"
-        warn(Diagnostic(old.code, message, old.span, fix=old.fix, severity="warning"))
+            faults.append(error)
+            return
+        message = f"{error.message} (tract ignores the argument)"
+        report(evolve(error.diagnostic, message=message, severity="warning"))
 
     callee, parameters = signature.name, signature.parameters
     matched: dict[str, Argument] = {}
@@ -52,29 +59,61 @@ def match_arguments(
         if name is not None:
             after_named = True
             if name not in signature.by_name:
-                message = f"{callee} has no parameter '{name}'"
-                refuse(misspelt(message, "unknown-argument", name, signature.by_name, span))
+                refuse(_unknown_argument(signature, name, span))
             elif name in matched:
                 refuse(Error(f"'{name}' is given twice", "argument", span))
             else:
                 matched[name] = argument
         elif after_named:
-            raise Error("a positional argument cannot follow a named one", "argument", span)
-        elif position >= len(parameters):
+            faults.append(
+                Error("a positional argument cannot follow a named one", "argument", span)
+            )
+            break
+        elif position > len(parameters):
+            continue
+        elif position == len(parameters):
             count = f"{len(parameters)} argument{'s' * (len(parameters) != 1)}"
             refuse(Error(f"{callee} takes {count}, but gets {len(arguments)}", "argument", span))
         elif strict and not parameters[position].is_operand:
-            name = parameters[position].name
-            message = f"'{name}' of {callee} is an attribute, so it must be named: {name} = ..."
-            raise Error(message, "argument", span)
+            faults.append(_unnamed_attribute(signature, position, arguments))
+            break
         else:
             matched[parameters[position].name] = argument
+        if len(faults) >= MOST_ERRORS:
+            break
+    if faults:
+        for fault in faults[1:]:
+            report(fault.diagnostic)
+        raise faults[0]
     if len(matched) < len(parameters):
         missing = [p for p in parameters if p.required and p.name not in matched]
         if missing:
             listed = " and ".join(f"'{p.name}' ({p.type})" for p in missing)
             raise Error(f"{callee} needs {listed}", "missing-argument")
     return matched
+
+
+def _unknown_argument(signature: Signature, name: str, span: Span | None) -> Error:
+    message, better = (
+        f"{signature.name} has no parameter '{name}'",
+        nearest(name, signature.by_name),
+    )
+    if better is None and signature.parameters:
+        message += f"; it has {', '.join(signature.by_name)}"
+    return suggesting(message, "unknown-argument", name, better, span)
+
+
+def _unnamed_attribute(signature: Signature, position: int, arguments: Sequence[Argument]) -> Error:
+    name, span = signature.parameters[position].name, arguments[position].span
+    before = signature.parameters[position - 1]
+    if position and before.type.kind == "array" and type(arguments[position].value) is Tensor:
+        message = f"{signature.name} takes its '{before.name}' as one array: [a, b]"
+        return Error(message, "argument", span)
+    message = f"'{name}' of {signature.name} is an attribute, so it must be named: {name} = ..."
+    fix = None
+    if span and all(argument.name != name for argument in arguments):
+        fix = Fix(f"Add '{name} ='", Span(span.source, span.start, span.start), f"{name} = ")
+    return Error(message, "argument", span, fix=fix)
 
 
 class _Mismatch(Exception):
@@ -98,7 +137,7 @@ class Coercion:
         self.frozen = frozen
         self.generic = generic
         if generic is not None and generic not in TYPE_NAMES:
-            raise misspelt(f"'{generic}' is not a type", "type", generic, TYPE_NAMES)
+            raise not_a_type(generic)
         if generic is not None and self.strict and not signature.is_generic:
             raise Error(f"{signature.name} is not generic; remove <{generic}>", "type")
         self.generic = generic or signature.generic_default
@@ -107,29 +146,24 @@ class Coercion:
         values = {}
         for parameter in self.signature.parameters:
             if argument := matched.get(parameter.name):
-                values[parameter.name] = self.parameter(parameter, argument.value, argument.span)
+                values[parameter.name] = self.parameter(
+                    parameter, argument.value, argument.span, argument.role
+                )
             elif parameter.default is None:
                 values[parameter.name] = None
             else:
                 values[parameter.name] = self.parameter(parameter, parameter.default, None)
         return values
 
-    def parameter(self, parameter: Parameter, value: Value, span: Span | None) -> Value:
+    def parameter(
+        self, parameter: Parameter, value: Value, span: Span | None, role: str | None = None
+    ) -> Value:
         try:
             return self._coerce(value, parameter.type, parameter.name, span)
         except _Mismatch as mismatch:
-            wanted = str(parameter.type).replace("?", self.generic or "?")
-            wanted = _ARTICLES.get(parameter.type.kind) or f"a {wanted}"
-            if parameter.type.kind == "array":
-                wanted = f"an array ({wanted[2:]})"
-            verb = "is" if mismatch.value is value else "holds"
-            message = (
-                f"'{parameter.name}' of {self.signature.name} must be {wanted}, "
-                f"but {verb} {describe(mismatch.value)}"
-            )
-            if type(mismatch.value) is int and "scalar" in wanted:
-                message += f"; write {mismatch.value}.0"
-            raise Error(message, "type", span) from None
+            subject = role or f"'{parameter.name}' of {self.signature.name}"
+            wanted, part = parameter.type, mismatch.value
+            raise wrong_type(subject, wanted, self.generic, value, part, span) from None
         except Error as error:
             raise error.at(span) from None
 

@@ -2,23 +2,26 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cached_property
 
 from attrs import define
 
 from nnefkit.grammar import syntax
 from nnefkit.grammar.errors import Diagnostic, Error
 from nnefkit.grammar.limits import LimitError, make_room_for_recursion, past_limit
-from nnefkit.grammar.parser import MOST_ERRORS, collector_paused
-from nnefkit.grammar.suggestions import misspelt
+from nnefkit.grammar.parser import collector_paused
+from nnefkit.grammar.recovery import MOST_ERRORS
+from nnefkit.grammar.suggestions import misspelt, nearest, suggesting
 from nnefkit.nnef import dims
 from nnefkit.nnef.assertions import Assertion, parse_assertion
 from nnefkit.nnef.blobs import LinkBlob
 from nnefkit.nnef.budget import Budget
 from nnefkit.nnef.containers import ARCHIVE_SUFFIXES, read_archive
 from nnefkit.nnef.expressions import POISON, Poisoned, Scope
-from nnefkit.nnef.files import GRAPH, Files, inner_path, label_path
+from nnefkit.nnef.files import GRAPH, Files, inner_path, label_path, paths_named_in
 from nnefkit.nnef.graph import Graph, Origin
 from nnefkit.nnef.library import Quantization
+from nnefkit.nnef.scopes import ends_broken
 from nnefkit.nnef.signatures import Signature
 from nnefkit.nnef.statements import Statements
 from nnefkit.nnef.text_model import (
@@ -44,6 +47,8 @@ class Elaboration:
     """Where each tensor, in a fragment or not, was last given a name."""
     registries: set[str | None]
     """Those that the text enables, or has been told to."""
+    sound_calls: set[int]
+    """Where the calls start that were evaluated without fault."""
 
     def sound_graph(self) -> Graph:
         for diagnostic in self.diagnostics:
@@ -91,6 +96,7 @@ class _Elaborator(Statements):
         self.weights: dict[str, Weight] = {}
         self.assertions: list[Assertion] = []
         self.errors = 0
+        self._missing_weights = 0
         self._labels: dict[str, str] = {}
 
     def run(self) -> Elaboration:
@@ -104,7 +110,7 @@ class _Elaborator(Statements):
                 self._read_quantization()
             self._check_fragments()
             if definition:
-                self._evaluate_body(definition.body, scope)
+                self._evaluate_body(definition, scope)
                 inputs, outputs = self._inputs(definition, scope), self._outputs(definition, scope)
         except LimitError as error:
             self.diagnostics.append(error.diagnostic)
@@ -116,20 +122,33 @@ class _Elaborator(Statements):
         unique = {(d.code, d.message, d.span, d.path): d for d in reversed(self.diagnostics)}
         diagnostics = list(reversed(unique.values()))
         return Elaboration(
-            graph, diagnostics, list(self.symbols), self.weights, self.definitions, self.registries
+            graph,
+            diagnostics,
+            list(self.symbols),
+            self.weights,
+            self.definitions,
+            self.registries,
+            self.sound_calls,
         )
 
     def read_extensions(self) -> None:
         for extension in self.document.extensions:
             with self._reporting(extension):
                 if extension.name == REGISTRY_EXTENSION:
-                    self.library.load(extension.rest)
-                    self.registries.add(extension.rest)
+                    self._enable(extension.rest)
                 elif extension.name == SYMBOL_EXTENSION:
                     self.symbols[extension.rest] = dims.symbol(extension.rest)
                 elif extension.name == ASSERT_EXTENSION:
                     assertion = parse_assertion(extension.rest, self.span(extension))
                     self.assertions.append(assertion.bound({}) if assertion.symbols else assertion)
+
+    def _enable(self, registry: str) -> None:
+        try:
+            self.library.load(registry)
+        except Error:  # the line may have meant any, so no call is blamed for lacking one
+            self.registries.update(map(self.library.registry_of, self.callees))
+            raise
+        self.registries.add(registry)
 
     def weight(self, label: str) -> Weight | None:
         wanted, files = label_path(label), self.model.files
@@ -142,7 +161,7 @@ class _Elaborator(Statements):
             raise Error(message, "path")
         if path is None or isinstance(files.blobs[path], LinkBlob):
             if self.weights_policy == "required":
-                raise missing_weight(label, files)
+                self._report_missing(label)
             return None
         if path not in self.weights:
             try:
@@ -156,21 +175,31 @@ class _Elaborator(Statements):
 
     def submodel(self, label: str) -> Graph:
         self.budget.check_depth(label, self.depth + 1)
-        files, path = self.model.files, inner_path(label, "submodel")
-        archives = [f"{path}.nnef{suffix}" for suffix in ARCHIVE_SUFFIXES]
-        if path and f"{path}/{GRAPH}" in files.blobs:
-            files = files.under(path)
-        elif archive := next((name for name in archives if name in files.blobs), None):
-            files = read_archive(files.blobs[archive])
-        else:
-            message = (
-                f"the submodel '{label}' is missing: there is no {path}/{GRAPH} or {archives[1]}"
-            )
-            raise Error(message, "file")
+        files, path = submodel_files(self.model.files, label), inner_path(label, "submodel")
         model = TextModel.parse(files, self.library, self.library.dialect)
         inner = _Elaborator(model, self.weights_policy, self.budget, self.depth + 1).run()
         self.weights.update({f"{path}/{name}": weight for name, weight in inner.weights.items()})
         return inner.sound_graph()
+
+    def _report_missing(self, label: str) -> None:
+        """The statement goes on with its declared type, unless the file would have decided."""
+        files, path = self.model.files, label_path(label)
+        self._missing_weights += 1
+        if isinstance(files.blobs.get(path), LinkBlob):
+            error = Error(f"{files.display(path)} is a link to no file", "missing-weights")
+        else:
+            spare = self._unnamed_weights if self._missing_weights <= MOST_ERRORS else ()
+            message = f"the tensor file {files.display(path)} is missing"
+            error = misspelt(message, "missing-weights", label, spare)
+        self.diagnostics.append(self.builder.origin.locate(error).diagnostic)
+        if not self.strict:
+            raise Poisoned
+
+    @cached_property
+    def _unnamed_weights(self) -> list[str]:
+        named = set(paths_named_in(self.document.source.text))
+        stored = [p.removesuffix(".dat") for p in self.model.files.blobs if p.endswith(".dat")]
+        return [label for label in stored if label not in named]
 
     @contextmanager
     def _reporting(self, place: syntax.Syntax | None = None) -> Iterator[None]:
@@ -187,7 +216,8 @@ class _Elaborator(Statements):
         if isinstance(error, LimitError):
             raise error
         self.errors += 1
-        self.diagnostics.append(error.diagnostic)
+        if self.errors <= MOST_ERRORS:
+            self.diagnostics.append(error.diagnostic)
 
     def _read_quantization(self) -> None:
         document = self.model.quantization
@@ -224,11 +254,13 @@ class _Elaborator(Statements):
                 if fragment.body:
                     self.signature(fragment.name.name)
 
-    def _evaluate_body(self, body: syntax.Body, scope: Scope) -> None:
-        builder = self.builder
+    def _evaluate_body(self, definition: syntax.GraphDefinition, scope: Scope) -> None:
+        builder, body = self.builder, definition.body
         for self.statement, statement in enumerate(body.statements):
             if isinstance(statement, syntax.Broken):
-                scope.values.update(dict.fromkeys(statement.names, POISON))
+                for spoilt in statement.names:
+                    if not self.strict or spoilt not in scope.values:
+                        scope.values[spoilt] = POISON
                 continue
             sound_nodes = len(builder.nodes)
             try:
@@ -246,25 +278,46 @@ class _Elaborator(Statements):
 
     def _inputs(self, definition: syntax.GraphDefinition, scope: Scope) -> list[Tensor]:
         externals = {node.output: node for node in self.builder.nodes if node.op.is_input}
-        by_name = {tensor.name: tensor for tensor in externals if tensor.given}
-        inputs = []
-        for name in definition.inputs:
-            with self._reporting(name):
-                if name.name in by_name:
-                    inputs.append(by_name.pop(name.name))
-                elif self.strict and scope.values.get(name.name) is not POISON:
-                    raise Error(
-                        f"the input '{name.name}' must be listed once, and assigned by "
-                        f"{name.name} = external<scalar>(shape = [...]);",
-                        "unassigned",
-                    )
-        for tensor in [t for t in externals if t not in set(inputs)]:
+        unlisted = {tensor.name: tensor for tensor in externals if tensor.given}
+        inputs = [unlisted.pop(n.name) for n in definition.inputs if n.name in unlisted]
+        if self.strict:
+            self._check_inputs(definition, scope, inputs, unlisted)
+        listed = set(inputs)
+        for tensor in [t for t in externals if t not in listed]:
             with self._reporting():
-                if self.strict or not tensor.given:
-                    message = "an external must be assigned to a name in the graph's list of inputs"
+                if not tensor.given or self.strict and tensor.name in unlisted:
+                    what = (
+                        f"'{tensor.name}' must be" if tensor.given else "an external needs a name"
+                    )
+                    message = f"{what} in the graph's list of inputs"
                     raise externals[tensor].origin.locate(Error(message, "undeclared-input"))
                 inputs.append(tensor)
         return inputs
+
+    def _check_inputs(
+        self,
+        definition: syntax.GraphDefinition,
+        scope: Scope,
+        inputs: list[Tensor],
+        unlisted: dict[str, Tensor],
+    ) -> None:
+        """An unlisted external that a listed name evidently means is taken from `unlisted`."""
+        sound, seen = {tensor.name for tensor in inputs}, set()
+        for name in definition.inputs:
+            if self.errors >= MOST_ERRORS:
+                break
+            with self._reporting(name):
+                if name.name in seen:
+                    raise Error(f"the input '{name.name}' is listed twice", "duplicate")
+                seen.add(name.name)
+                if name.name in sound or scope.values.get(name.name) is POISON:
+                    continue
+                message = f"the input '{name.name}' is never assigned by external"
+                meant = next(iter(unlisted)) if len(unlisted) == 1 else nearest(name.name, unlisted)
+                if meant is None:
+                    message += f"; add {name.name} = external<scalar>(shape = [...]);"
+                unlisted.pop(meant or "", None)
+                raise suggesting(message, "unassigned", name.name, meant)
 
     def _outputs(self, definition: syntax.GraphDefinition, scope: Scope) -> list[Tensor]:
         assigned_at = {
@@ -276,7 +329,11 @@ class _Elaborator(Statements):
         outputs = []
         for name in definition.outputs:
             with self._reporting(name):
-                value = scope.values.get(name.name)
+                value = scope.values.get(
+                    name.name, POISON if ends_broken(definition.body) else None
+                )
+                if value is None and self.errors >= MOST_ERRORS:
+                    raise Poisoned
                 if value is None:
                     message = f"the output '{name.name}' is never assigned"
                     known = reversed(scope.values)
@@ -291,10 +348,13 @@ class _Elaborator(Statements):
         return outputs
 
 
-def missing_weight(label: str, files: Files) -> Error:
-    path = label_path(label)
-    if isinstance(files.blobs.get(path), LinkBlob):
-        return Error(f"{files.display(path)} is a link to no file", "missing-weights")
-    message = f"the tensor file {files.display(path)} is missing"
-    stored = [name.removesuffix(".dat") for name in files.blobs if name.endswith(".dat")]
-    return misspelt(message, "missing-weights", label, stored)
+def submodel_files(files: Files, label: str) -> Files:
+    """The folder or the archive that a submodel's label names."""
+    path = inner_path(label, "submodel")
+    archives = [f"{path}.nnef{suffix}" for suffix in ARCHIVE_SUFFIXES]
+    if path and f"{path}/{GRAPH}" in files.blobs:
+        return files.under(path)
+    if archive := next((name for name in archives if name in files.blobs), None):
+        return read_archive(files.blobs[archive])
+    message = f"the submodel '{label}' is missing: there is no {path}/{GRAPH} or {archives[1]}"
+    raise Error(message, "file")

@@ -117,12 +117,12 @@ class Expressions:
 
     def undefined(self, node: syntax.Name, scope: Scope) -> Error:
         name, span = node.name, self.span(node)
-        if self.declaring_symbols:
-            message = f"'{name}' is not defined; for a symbol, add 'extension tract_symbol {name};'"
-            return Error(message, "undefined-name", span)
         for statement in scope.body.statements if scope.body else ():
             if isinstance(statement, syntax.Assignment) and statement.end > node.end:
                 later = [n for n in syntax.names_in(statement.target) if n.name == name]
+                if later and statement.start <= node.start:
+                    message = f"'{name}' is used in the statement that assigns it"
+                    return Error(message, "undefined-name", span)
                 if later:
                     line = self.span(later[0]).line
                     message = f"'{name}' is used before line {line}, which assigns it"
@@ -148,7 +148,7 @@ class Expressions:
                 return self._chain(inner, scope, -operators.number(base.spelling))
         value = self.evaluate(inner, scope)
         if isinstance(value, Tensor) or isinstance(value, list) and not self.strict:
-            operand = Argument(None, value, self.span(inner))
+            operand = Argument(None, value, self.span(inner), f"what follows '{node.operator}'")
             return self.operate(node.operator, [operand], self.span(node), scope)
         return operators.unary(node.operator, value)
 
@@ -162,8 +162,10 @@ class Expressions:
             if symbol == "in" or not (isinstance(a, Tensor) or isinstance(b, Tensor)):
                 result = operators.binary(symbol, a, b, self.strict, self.budget.spend_items)
             if result is None:
-                left = Argument(None, a, Span(self.source, node.start, left_end))
-                right = Argument(None, b, self.span(operand))
+                left = Argument(
+                    None, a, Span(self.source, node.start, left_end), f"the left side of '{symbol}'"
+                )
+                right = Argument(None, b, self.span(operand), f"the right side of '{symbol}'")
                 span = Span(self.source, node.start, operand.end)
                 result = self.operate(symbol, [left, right], span, scope)
             a, left_end = result, operand.end

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 
 from nnefkit.grammar import syntax
 from nnefkit.grammar.errors import Error
-from nnefkit.grammar.suggestions import misspelt
+from nnefkit.nnef.mismatches import not_a_type
 from nnefkit.nnef.signatures import Parameter, Signature, Type
 from nnefkit.nnef.values import Value
 
@@ -16,8 +16,7 @@ def signature_of(
 ) -> Signature:
     def type_of(spec: syntax.TypeSpec) -> Type:
         if not spec.items and spec.kind not in (*_SIMPLE_KINDS, "tensor"):
-            message = f"'{spec.kind}' is not a type; the types are {', '.join(syntax.TYPE_NAMES)}"
-            raise misspelt(message, "type", spec.kind, syntax.TYPE_NAMES, document.span(spec))
+            raise not_a_type(spec.kind, document.span(spec))
         return Type(spec.kind, tuple([type_of(item) for item in spec.items]))
 
     def parameter_of(declared: syntax.Parameter) -> Parameter:

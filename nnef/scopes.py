@@ -40,6 +40,11 @@ def resolve(document: syntax.Document) -> list[Resolution]:
     return [_Resolver(owner).run() for owner in owners]
 
 
+def ends_broken(body: syntax.Body) -> bool:
+    """Whether the last statement has a syntax error, and so may have meant to assign any result."""
+    return any(isinstance(statement, syntax.Broken) for statement in body.statements[-1:])
+
+
 class _Resolver:
     def __init__(self, owner: Owner) -> None:
         self.found = Resolution(owner)

@@ -1,10 +1,12 @@
 """Evaluates calls and assignments, expanding fragments into a builder's nodes."""
 
 from collections.abc import Sequence
+from functools import cached_property
 
 from nnefkit.grammar import syntax
 from nnefkit.grammar.edits import extension_fix
-from nnefkit.grammar.errors import Diagnostic, Error, Note
+from nnefkit.grammar.errors import Diagnostic, Error, Fix, Note
+from nnefkit.grammar.literals import spell_string
 from nnefkit.grammar.source import Span
 from nnefkit.grammar.suggestions import misspelt
 from nnefkit.nnef import operators
@@ -38,6 +40,7 @@ class Statements(Expressions):
         self.broken_names = {name for broken in document.broken for name in broken.names}
         self.diagnostics: list[Diagnostic] = []
         self.definitions: dict[Tensor, syntax.Name] = {}
+        self.sound_calls: set[int] = set()
         self.statement: int | None = None
         self.scope = Scope({})
         self._certain_calls = CertainCalls(self.fragments)
@@ -61,10 +64,16 @@ class Statements(Expressions):
                 )
                 for a in node.arguments
             ]
+        except Error as error:
+            raise (
+                operation and self._unquoted(node, operation.signature, error)
+            ) or error from None
         finally:
             self.declaring_symbols = was_declaring
         generic = scope.generic if node.generic == "?" else node.generic or None
-        return self._invoke(name, generic, arguments, self.span(node), scope)
+        result = self._invoke(name, generic, arguments, self.span(node), scope)
+        self.sound_calls.add(node.start)
+        return result
 
     def operate(self, symbol: str, operands: list[Argument], span: Span, scope: Scope) -> Value:
         return self._invoke(
@@ -95,9 +104,12 @@ class Statements(Expressions):
                 message = f"there is no fragment '{name}'"
                 raise misspelt(message, "unknown-operation", name, self.fragments)
             self.broken_names.add(name)  # until proved sound, which also stops a circular default
-            self._signatures[name] = signature_of(
+            signature = signature_of(
                 self.fragments[name], self.document, lambda node: self.evaluate(node, Scope({}))
             )
+            if self.strict:
+                self._check_defaults(signature)
+            self._signatures[name] = signature
             self.broken_names.remove(name)
         return self._signatures[name]
 
@@ -124,6 +136,23 @@ class Statements(Expressions):
                 self.definitions[part] = name
             scope.values[name.name] = part
         builder.stem = outer
+
+    def has_entry(self) -> bool:
+        """Whether `graph.quant` has an entry for the statement being evaluated."""
+        return self.builder.stem in self.quantizations
+
+    def undefined(self, node: syntax.Name, scope: Scope) -> Error:
+        name, span = node.name, self.span(node)
+        if self.declaring_symbols:
+            line = f"extension tract_symbol {name};"
+            message = f"'{name}' is not defined; for a symbol, add '{line}'"
+            return Error(message, "undefined-name", span, fix=extension_fix(self.document, line))
+        if self.strict and self._is_forgotten_input(name, scope):
+            raise Poisoned  # it is reported where the inputs are listed
+        error = super().undefined(node, scope)
+        if error.message.endswith("is not defined") and (hint := self._elsewhere(name, scope)):
+            return Error(f"{error.message}; {hint}", error.code, span)
+        return error
 
     def results(self, signature: Signature, scope: Scope) -> list[Value]:
         fragment = self.fragments[signature.name]
@@ -157,11 +186,19 @@ class Statements(Expressions):
 
     def as_output(self, name: str, value: Value) -> Tensor:
         if isinstance(value, list | tuple) and self.strict:
-            raise Error(f"the output '{name}' must be a tensor, but is {describe(value)}", "type")
+            message = f"the output '{name}' must be a tensor, but is {describe(value)}"
+            raise Error(message, "type", self.builder.origin.span)
         tensor = self.builder.tensor(value)
         if not tensor.given:
             tensor.name, tensor.given = name, True
         return tensor
+
+    def _check_defaults(self, signature: Signature) -> None:
+        coercion = Coercion(Builder(self.library), signature, None, frozen=False)
+        declared = self.fragments[signature.name].parameters
+        for written, parameter in zip(declared, signature.parameters, strict=True):
+            if written.default and not parameter.type.holds("?"):
+                coercion.parameter(parameter, parameter.default, self.span(written.default))
 
     def _named(self, name: str, value: Value, fresh: set[Tensor]) -> Value:
         """Give a tensor the author's name; one that has a name already is copied first."""
@@ -259,6 +296,38 @@ class Statements(Expressions):
             for t in named[:MOST_OPERANDS_SHOWN]
         ]
 
+    def _is_forgotten_input(self, name: str, scope: Scope) -> bool:
+        graph = self.document.graph
+        if graph is None or scope.body is not graph.body or name in self._graph_names:
+            return False
+        return any(listed.name == name for listed in graph.inputs)
+
+    def _elsewhere(self, name: str, scope: Scope) -> str | None:
+        """What a name means outside the scope that lacks it."""
+        graph = self.document.graph
+        if graph and scope.body is not graph.body and name in self._graph_names:
+            return "a fragment sees only its parameters, not the graph's tensors"
+        if name in self.fragments or self.library.find(name):
+            return f"to call the operation, write {name}(...)"
+        return None
+
+    @cached_property
+    def _graph_names(self) -> set[str]:
+        assignments = [s for s in self.document.statements if isinstance(s, syntax.Assignment)]
+        return {name.name for each in assignments for name in syntax.names_in(each.target)}
+
+    def _unquoted(self, call: syntax.Call, signature: Signature, error: Error) -> Error | None:
+        """A better error, if the undefined name stands where a string belongs."""
+        for argument in call.arguments if error.code == "undefined-name" else ():
+            word, span = argument.value, self.span(argument.value)
+            parameter = argument.name and signature.by_name.get(argument.name.name)
+            is_string = parameter and parameter.type.kind == "string"
+            if is_string and isinstance(word, syntax.Name) and span == error.diagnostic.span:
+                text = spell_string(word.name)
+                message = f"'{word.name}' is not defined; a string needs quotes: write {text}"
+                return Error(message, error.code, span, fix=Fix("Add quotes", span, text))
+        return None
+
     def _unknown(self, name: str, span: Span | None) -> Error:
         if reason := self.library.why_unsupported(name):
             return Error(f"{name} is not supported: {reason}", "unsupported", span)
@@ -275,7 +344,7 @@ class Statements(Expressions):
         return Diagnostic("missing-extension", message, span or self.builder.origin.span, fix=fix)
 
     def _reassigned(self, name: syntax.Name, scope: Scope) -> Error:
-        message = f"'{name.name}' is assigned twice; only tract's dialect allows that"
+        message = f"'{name.name}' is assigned twice; give the new value a name of its own"
         earlier = scope.values[name.name]
         first = self.definitions.get(earlier) if isinstance(earlier, Tensor) else None
         notes = [Note("it is first assigned here", self.span(first))] if first else []

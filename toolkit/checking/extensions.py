@@ -7,10 +7,11 @@ from attrs import evolve
 
 from nnefkit.grammar import syntax
 from nnefkit.grammar.edits import extension_fix
-from nnefkit.grammar.errors import Diagnostic
+from nnefkit.grammar.errors import Diagnostic, Fix
 from nnefkit.grammar.suggestions import misspelt
 from nnefkit.nnef.scopes import Resolution
 from nnefkit.nnef.text_model import ASSERT_EXTENSION, REGISTRY_EXTENSION, SYMBOL_EXTENSION
+from nnefkit.registry.catalogue import BUILT_IN
 
 FRAGMENTS = "KHR_enable_fragment_definitions"
 EXPRESSIONS = "KHR_enable_operator_expressions"
@@ -27,7 +28,14 @@ _KNOWN = (
 def unknown(document: syntax.Document) -> Iterator[Diagnostic]:
     for extension in document.extensions:
         for name in _names(extension):
-            if name not in _KNOWN:
+            if name in BUILT_IN and not extension.rest:
+                line, span = f"extension {REGISTRY_EXTENSION} {name};", document.span(extension)
+                message, fix = (
+                    f"a registry is enabled by '{line}'",
+                    Fix(f"Write '{line}'", span, line),
+                )
+                yield Diagnostic("unknown-extension", message, span, fix=fix, severity="warning")
+            elif name not in _KNOWN:
                 message = f"the extension '{name}' is unknown, and has no effect"
                 error = misspelt(
                     message, "unknown-extension", name, _KNOWN, document.span(extension)

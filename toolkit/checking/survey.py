@@ -1,7 +1,7 @@
 """Faults in text that evaluation never reached.
 
 That is a statement whose operand is at fault, the rest of a fragment after its first fault, a
-branch not taken, or a fragment never called. Names and calls can be checked without values.
+branch not taken, or a fragment never called. Names, calls and literals need no values.
 """
 
 from collections.abc import Iterator
@@ -11,14 +11,17 @@ from itertools import islice
 from nnefkit.checking.unused import reachable
 from nnefkit.grammar import syntax
 from nnefkit.grammar.errors import Diagnostic, Error
-from nnefkit.grammar.parser import MOST_ERRORS
-from nnefkit.nnef.binding import Argument, match_arguments
+from nnefkit.grammar.recovery import MOST_ERRORS
+from nnefkit.nnef.binding import Argument, Coercion, match_arguments
 from nnefkit.nnef.budget import Budget
 from nnefkit.nnef.elaboration import Elaboration
 from nnefkit.nnef.expressions import Poisoned, Scope
-from nnefkit.nnef.scopes import Resolution
+from nnefkit.nnef.scopes import Resolution, ends_broken
+from nnefkit.nnef.signatures import Signature
 from nnefkit.nnef.statements import Statements
 from nnefkit.nnef.text_model import TextModel
+
+_LITERAL_PARTS = (syntax.Number, syntax.String, syntax.Logical, syntax.Sequence, syntax.Unary)
 
 
 def faults(
@@ -38,6 +41,7 @@ class _Survey(Statements):
         super().__init__(model.document, model.library, Budget(model.document.source.text))
         self.registries = set(elaboration.registries)
         self.known = {*elaboration.symbols, "inf"}
+        self.sound_calls = elaboration.sound_calls
         self.reported = {d.span for d in elaboration.diagnostics}
 
     def faults(self, resolution: Resolution) -> Iterator[Diagnostic]:
@@ -50,6 +54,8 @@ class _Survey(Statements):
         for call in resolution.calls:
             if len(self.diagnostics) >= MOST_ERRORS:
                 break
+            if call.start in self.sound_calls:
+                continue
             try:
                 with suppress(Poisoned):
                     self._match(call)
@@ -69,8 +75,24 @@ class _Survey(Statements):
             signature = operation.signature
             if operation.is_input and not self.strict:
                 self.known.update(mention.name for mention in syntax.names_in(call))
-        arguments = [Argument(a.name and a.name.name, None, self.span(a)) for a in call.arguments]
-        match_arguments(signature, arguments, self.strict, self.diagnostics.append)
+        arguments = [
+            Argument(a.name and a.name.name, a.value, self.span(a)) for a in call.arguments
+        ]
+        matched = match_arguments(signature, arguments, self.strict, self.diagnostics.append)
+        if self.strict or name not in self.fragments:
+            self._check_literals(call, signature, matched)
+
+    def _check_literals(
+        self, call: syntax.Call, signature: Signature, matched: dict[str, Argument]
+    ) -> None:
+        generic = None if call.generic == "?" else call.generic or None
+        coercion = Coercion(self.builder, signature, generic)
+        for name, argument in matched.items():
+            parameter, written = signature.by_name[name], argument.value
+            is_literal = all(isinstance(node, _LITERAL_PARTS) for node in syntax.walk(written))
+            if is_literal and not parameter.type.holds("?"):
+                self.budget.start_statement()
+                coercion.parameter(parameter, self.evaluate(written, Scope({})), argument.span)
 
     def _name_faults(self, resolution: Resolution) -> Iterator[Diagnostic]:
         owner = resolution.owner
@@ -82,8 +104,9 @@ class _Survey(Statements):
         )
         for name in islice(unreported, MOST_ERRORS):
             earlier = {n.name: True for n in resolution.definitions if n.start < name.start}
-            yield self.undefined(name, Scope(earlier, owner.body)).diagnostic
-        if isinstance(owner, syntax.Fragment) and owner.body:
+            with suppress(Poisoned):
+                yield self.undefined(name, Scope(earlier, owner.body)).diagnostic
+        if isinstance(owner, syntax.Fragment) and owner.body and not ends_broken(owner.body):
             for result in resolution.results:
                 if result.definition is None:
                     yield self.unassigned(owner, result.name).diagnostic

@@ -1,0 +1,163 @@
+"""Mends the state of Lark's parser after a syntax error, so that it goes on at the next statement."""
+
+import re
+from collections.abc import Iterator
+from itertools import chain
+from typing import Any
+
+from nnefkit.grammar import syntax
+from nnefkit.grammar.errors import Diagnostic
+from nnefkit.grammar.lexer import END, Token
+from nnefkit.grammar.slips import FOREIGN_COMMENT, foreign_comment
+from nnefkit.grammar.source import Source
+from nnefkit.grammar.syntax_errors import CLOSERS, missing, unexpected
+
+MOST_ERRORS = 100
+_DEFINITIONS = ("fragment", "graph")
+_STATEMENT_START = re.compile(r"\w+\s*=[^=]")
+_ASSIGNED = re.compile(r"(?:^|[\r\n;{])([^=\r\n;{]*)")
+
+
+class Recovery:
+    """`state` is that of Lark's LALR parser. `tokens` may be replaced, to put one back."""
+
+    def __init__(self, source: Source, state: Any, tokens: Iterator[Token]) -> None:
+        self.source = source
+        self.state = state
+        self.actions = state.parse_conf.states
+        self.tokens = tokens
+        self.faults: list[Diagnostic] = []
+
+    def after_foreign_comment(self, slash: Token) -> Token | None:
+        """If a comment in C's style starts here, report it and return the token after it."""
+        comment = FOREIGN_COMMENT.match(self.source.text, slash.start_pos)
+        if not comment or comment[0].rstrip().endswith(";") and self._accepts("SEMICOLON"):
+            return None  # that is Python's division
+        self._report(foreign_comment(self.source, *comment.span()))
+        token = slash
+        while token.type != END and token.start_pos < comment.end():
+            token = next(self.tokens)
+        return token
+
+    def recover(self, previous: Token, found: Token) -> Token:
+        """Report `found`, and return the token to go on with."""
+        accepted = [kind for kind in self.actions[self.state.position] if self._accepts(kind)]
+        opened = self._open_brackets()
+        opener = opened[-1] if opened else None
+        in_body = bool(opened) and opened[0].value == "{"
+        awaits_body = "LBRACE" in accepted and "GRAPH" not in accepted
+        if awaits_body and _STATEMENT_START.match(self.source.text, found.start_pos):
+            return self._supply("{", "LBRACE", previous, found)
+        if "SEMICOLON" in accepted and self._starts_anew(previous, found):
+            return self._supply(";", "SEMICOLON", previous, found)
+        start = self._unwind(found.start_pos)
+        starts_definition = previous.value in _DEFINITIONS and found.type == "NAME"
+        if in_body and starts_definition and previous.start_pos == start and not self._gave_up:
+            self.tokens = chain([found], self.tokens)
+            return self._supply("}", "RBRACE", Token("", "", start, start), previous, opened[0])
+        if opener and opener.value != "{" and self._starts_statement(previous, found, start):
+            closers = "".join(CLOSERS[b.value] for b in reversed(opened) if b.value != "{")
+            self._report(missing(self.source, closers + ";", previous, found, opener))
+        else:
+            self._report(unexpected(self.source, previous, found, accepted, opener))
+        end, token = self._skip(previous, found, start, in_body)
+        self.state.feed_token(Token("BROKEN", self._names_defined(start, end, in_body), start, end))
+        if token.type == END and in_body:
+            self.state.feed_token(Token("RBRACE", "", token.start_pos, token.start_pos))
+        return token
+
+    def _supply(
+        self, text: str, terminal: str, previous: Token, found: Token, opener: Token | None = None
+    ) -> Token:
+        self._report(missing(self.source, text, previous, found, opener))
+        self.state.feed_token(Token(terminal, text, previous.end_pos, previous.end_pos))
+        return found
+
+    def _unwind(self, start: int) -> int:
+        """Forget the unfinished statement or heading, and return where it starts."""
+        while not self._accepts("BROKEN"):
+            self.state.state_stack.pop()
+            start = min(start, _start_of(self.state.value_stack.pop(), start))
+        return start
+
+    def _skip(self, previous: Token, token: Token, start: int, in_body: bool) -> tuple[int, Token]:
+        """Pass the rest of a statement or heading; return where it ends, and the next token."""
+        in_heading = not in_body and self.state.parse_conf.start == "document"
+        end, braces = token.start_pos, 0
+        while token.type != END:
+            if not braces and not self._gave_up:
+                if token.type == ("LBRACE" if in_heading else "RBRACE" if in_body else END):
+                    break
+                passed_one = end > start and previous.end_pos == end
+                if passed_one and previous.value == ";":
+                    break
+                if passed_one and in_heading and token.value in _DEFINITIONS:
+                    break
+                if in_body and self._starts_statement(previous, token, start):
+                    break
+            braces = max(braces + (token.value == "{") - (token.value == "}"), 0) * in_body
+            previous, end, token = token, token.end_pos, next(self.tokens)
+        return end, token
+
+    def _names_defined(self, start: int, end: int, in_body: bool) -> str:
+        text = self.source.text[start:end]
+        if in_body:
+            return " ".join(re.findall(r"\w+", " ".join(_ASSIGNED.findall(text))))
+        return " ".join(re.findall(r"\w+", text)[1:2])
+
+    def _starts_anew(self, previous: Token, found: Token) -> bool:
+        if found.type in (END, "RBRACE", "EXTENSION") or found.value in _DEFINITIONS:
+            return True
+        if found.type in ("NAME", "STRING") and self._on_later_line(previous, found):
+            return True
+        return bool(_STATEMENT_START.match(self.source.text, found.start_pos))
+
+    def _starts_statement(self, previous: Token, token: Token, start: int) -> bool:
+        """Unlike a named argument, it follows no comma, and is indented no more than the last."""
+        return (
+            token.type == "NAME"
+            and token.start_pos > start
+            and previous.value not in (",", "(")
+            and self._on_later_line(previous, token)
+            and self.source.position(token.start_pos)[1] <= self.source.position(start)[1]
+            and bool(_STATEMENT_START.match(self.source.text, token.start_pos))
+        )
+
+    def _on_later_line(self, previous: Token, token: Token) -> bool:
+        return self.source.position(token.start_pos)[0] > self.source.position(previous.end_pos)[0]
+
+    def _accepts(self, terminal: str) -> bool:
+        """Whether the terminal could come next. LALR's table alone also lists some that cannot."""
+        stack = list(self.state.state_stack)
+        while terminal.isupper() and (entry := self.actions[stack[-1]].get(terminal)):
+            rule = entry[1]
+            if isinstance(rule, int):
+                return True
+            del stack[len(stack) - len(rule.expansion) :]
+            stack.append(self.actions[stack[-1]][rule.origin.name][1])
+        return False
+
+    def _open_brackets(self) -> list[Token]:
+        opened: list[Token] = []
+        for value in self.state.value_stack:
+            if isinstance(value, Token) and value.value in CLOSERS:
+                opened.append(value)
+            elif isinstance(value, Token) and value.value in CLOSERS.values():
+                opened.pop()
+        return opened
+
+    @property
+    def _gave_up(self) -> bool:
+        return len(self.faults) >= MOST_ERRORS
+
+    def _report(self, fault: Diagnostic) -> None:
+        if not self._gave_up:
+            self.faults.append(fault)
+
+
+def _start_of(value: object, default: int) -> int:
+    while isinstance(value, list | tuple) and value:
+        value = value[0] or value[-1]
+    if isinstance(value, Token):
+        return value.start_pos
+    return value.start if isinstance(value, syntax.Syntax) else default
