@@ -116,6 +116,11 @@ def _unnamed_attribute(signature: Signature, position: int, arguments: Sequence[
     return Error(message, "argument", span, fix=fix)
 
 
+def is_stored(value: Value) -> bool:
+    """Whether a value is a constant tensor whose content the text does not tell."""
+    return type(value) is Tensor and value.fact.constant and value.fact.value is None
+
+
 class _Mismatch(Exception):
     def __init__(self, value: Value) -> None:
         self.value = value
@@ -135,6 +140,7 @@ class Coercion:
         self.signature = signature
         self.strict = builder.dialect == "khronos"
         self.frozen = frozen
+        self.guessing = False
         self.generic = generic
         if generic is not None and generic not in TYPE_NAMES:
             raise not_a_type(generic)
@@ -185,6 +191,10 @@ class Coercion:
             return tuple(items) if self.frozen and item.kind != "tensor" else items
         if kind == "tuple":
             fits = type(value) is tuple or type(value) is list and not self.strict
+            if fits and not self.strict:
+                left_out = len(wanted.items) - len(value)
+                if 0 < left_out <= len(wanted.defaults):
+                    value = (*value, *wanted.defaults[-left_out:])
             if not fits or len(value) != len(wanted.items):
                 raise _Mismatch(value)
             pairs = zip(value, wanted.items, strict=True)
@@ -238,6 +248,8 @@ class Coercion:
         if content is not tensor:
             return content
         shape = dims.concrete(tensor.fact.shape)
+        if self.guessing and wanted.kind == "scalar" and is_stored(tensor) and shape in ((), (1,)):
+            return 1.0  # such as an epsilon, on which no shape depends
         if not wanted.holds("dim") or shape is None or len(shape) > 1 or sum(shape) > 64:
             raise Error(f"this must be known before the run, but is {describe(tensor)}", "type")
         items = [self.builder.measure(tensor, index) for index in product(*map(range, shape))]

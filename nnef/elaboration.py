@@ -154,6 +154,7 @@ class _Elaborator(Statements):
         wanted, files = label_path(label), self.model.files
         other = self._labels.setdefault(wanted.lower(), wanted)
         if self.weights_policy == "ignored":
+            self.guessing = not self.strict
             return None
         path = files.tensor_path(label)
         if other != wanted and path and path != files.tensor_path(other.removesuffix(".dat")):
@@ -182,7 +183,7 @@ class _Elaborator(Statements):
         return inner.sound_graph()
 
     def _report_missing(self, label: str) -> None:
-        """The statement goes on with its declared type, unless the file would have decided."""
+        """The statement goes on, with its declared shape and type."""
         files, path = self.model.files, label_path(label)
         self._missing_weights += 1
         if isinstance(files.blobs.get(path), LinkBlob):
@@ -192,8 +193,7 @@ class _Elaborator(Statements):
             message = f"the tensor file {files.display(path)} is missing"
             error = misspelt(message, "missing-weights", label, spare)
         self.diagnostics.append(self.builder.origin.locate(error).diagnostic)
-        if not self.strict:
-            raise Poisoned
+        self.guessing = not self.strict
 
     @cached_property
     def _unnamed_weights(self) -> list[str]:

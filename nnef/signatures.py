@@ -17,6 +17,8 @@ class Type:
     kind: str
     items: "tuple[Type, ...]" = ()
     choices: tuple[str, ...] = ()
+    defaults: tuple[Any, ...] = ()
+    """For a tuple: values for its last items, which tract lets a call leave out."""
 
     def walk(self) -> "Iterator[Type]":
         yield self

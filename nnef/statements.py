@@ -6,7 +6,7 @@ from nnefkit.grammar import syntax
 from nnefkit.grammar.errors import Error, Note
 from nnefkit.grammar.source import Span
 from nnefkit.nnef import operators
-from nnefkit.nnef.binding import Argument, Coercion, match_arguments
+from nnefkit.nnef.binding import Argument, Coercion, is_stored, match_arguments
 from nnefkit.nnef.budget import Budget
 from nnefkit.nnef.builder import Builder
 from nnefkit.nnef.expressions import POISON, Poisoned, Scope
@@ -23,7 +23,11 @@ MOST_OPERANDS_SHOWN = 6
 
 
 class Statements(Lookup):
-    """`definitions` maps each tensor to where it was last given a name, for notes."""
+    """`definitions` maps each tensor to where it was last given a name, for notes.
+
+    `guessing` says that a check lacks tensor files which, in tract's dialect, decide their own
+    type and may serve as attributes. Only a check may guess, since a guess is a wrong number.
+    """
 
     surroundings: Surroundings
 
@@ -31,6 +35,7 @@ class Statements(Lookup):
         super().__init__(document, library, budget)
         self.quantizations: dict[str, Quantization] = {}
         self.definitions: dict[Tensor, syntax.Name] = {}
+        self.guessing = False
         self.sound_calls: set[int] = set()
         self.statement: int | None = None
         self.scope = Scope({})
@@ -58,12 +63,12 @@ class Statements(Lookup):
         finally:
             self.declaring_symbols = was_declaring
         generic = scope.generic if node.generic == "?" else node.generic or None
-        result = self._invoke(name, generic, arguments, self.span(node), scope)
+        result = self._checked(name, generic, arguments, self.span(node), scope)
         self.sound_calls.add(node.start)
         return result
 
     def operate(self, symbol: str, operands: list[Argument], span: Span, scope: Scope) -> Value:
-        return self._invoke(
+        return self._checked(
             self.library.operator(symbol, len(operands)), None, operands, span, scope
         )
 
@@ -151,6 +156,23 @@ class Statements(Lookup):
         value.name, value.given = name, True
         return value
 
+    def _checked(
+        self, name: str, generic: str | None, arguments: list[Argument], span: Span, scope: Scope
+    ) -> Value:
+        """A call, unless a guess may be what is wrong with it."""
+        try:
+            return self._invoke(name, generic, arguments, span, scope)
+        except Error as error:
+            guessed = self.guessing and any(map(is_stored, flat(a.value for a in arguments)))
+            if not guessed or error.code != "type":
+                raise
+            message = "without the tensor files, this and what depends on it cannot be checked"
+            notes = (Note(f"with the declared types, {error.message}"),)
+            self.diagnostics.append(
+                Diagnostic("unchecked", message, span, None, notes, None, "warning")
+            )
+            raise Poisoned from None
+
     def _invoke(
         self, name: str, generic: str | None, arguments: list[Argument], span: Span, scope: Scope
     ) -> Value:
@@ -161,6 +183,7 @@ class Statements(Lookup):
         matched = match_arguments(signature, arguments, self.strict, self.diagnostics.append)
         builder.origin = origin = self._origin(span, scope)
         coercion = Coercion(builder, signature, generic, frozen=operation is not None)
+        coercion.guessing = self.guessing
         if operation is None:
             return self._call_fragment(coercion, matched, origin, scope)
         values = coercion.arguments(matched)
