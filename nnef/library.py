@@ -28,6 +28,9 @@ class Surroundings(Protocol):
     def weight(self, label: str) -> "Weight | None":
         """The stored tensor, its header checked; None if absent, unless that is an error."""
 
+    def has_entry(self) -> bool:
+        """Whether `graph.quant` has an entry for the statement being evaluated."""
+
     def fragment(self, name: str) -> Signature: ...
 
     def body(self, fragment: str, inputs: Sequence[Fact]) -> "Graph":

@@ -1,6 +1,6 @@
 """What the graph and the interpreter know of an operation. `registry/` declares real ones."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self, TypeVar
 
 import numpy as np
@@ -37,6 +37,10 @@ class Operation:
     """Small operands and results mean little work, so constants may be folded while loading."""
     assigns: ClassVar[bool] = False
     """After each run, the first operand, a variable, takes the result as its content."""
+    is_elementwise: ClassVar[bool] = False
+    """Each item of a result depends only on the operands' items at its place, so it can stream."""
+    runs_unbound: ClassVar[bool] = False
+    """The kernel gives a meaning to symbols that have no value, so a run does not ask for them."""
 
     def infer(self, *args: Any, **kwargs: Any) -> Any:
         """The results' facts, from the operands'. Raises `Error` on operands that do not fit."""
@@ -88,6 +92,10 @@ class Stateful(Operation, Generic[Carry]):
     def step(self, *args: Any, **kwargs: Any) -> tuple[Carry, Any]:
         """Given the carry, which it must not change, and the operands: the new one, and results."""
         raise NotImplementedError
+
+    def carried_symbols(self, carry: Carry | None) -> Mapping[str, int]:
+        """The symbols whose values the carry tells before a run. None stands for no run yet."""
+        return {}
 
 
 class Nested(Stateful[Carry]):

@@ -8,8 +8,16 @@ from typing import Any
 
 import numpy as np
 
+from nnefkit.grammar.errors import require
 from nnefkit.nnef.builder import Builder
-from nnefkit.nnef.facts import Array, Fact, require_axes, require_float, widened
+from nnefkit.nnef.facts import (
+    FLOAT32,
+    Array,
+    Fact,
+    require_axes,
+    require_float,
+    widened,
+)
 from nnefkit.nnef.values import Tensor
 from nnefkit.registry.declaration import Primitive, primitive
 from nnefkit.registry.registry import Entry
@@ -17,7 +25,8 @@ from nnefkit.registry.standard import activations as standard
 from nnefkit.registry.standard.binary import ADD, DIV, MAX, MIN, MUL, SUB
 from nnefkit.registry.standard.reductions import MaxReduce, MeanReduce, SumReduce
 from nnefkit.registry.standard.unary import EXP, LOG, RSQRT, SIGMOID, SQR, TANH
-from nnefkit.registry.tract_core.operands import cast, cast_wide
+from nnefkit.registry.tract_core.operands import cast, cast_wide, raised_to_rank, require_shape
+from nnefkit.registry.tract_core.types import datum_type
 
 GELU_SLOPE = math.sqrt(2 / math.pi)
 GELU_BEND = 0.044715
@@ -117,7 +126,47 @@ class OlderRmsNorm(RmsNorm):
     """An older name of `tract_core_rms_norm`."""
 
 
+@primitive("tract_core_scaled_rms_norm")
+class ScaledRmsNorm(Primitive):
+    """`tract_core_rms_norm`, times a `scale` for each position on the axis, in float32.
+
+    The normalized items are rounded to `scale_dt` first, if given. The result's type is `out_dt`,
+    or else the input's.
+    """
+
+    axis: int
+    eps: float = 1e-6
+    out_dt: str = ""
+    scale_dt: str = ""
+
+    def expand(self, g: Builder, input: Tensor, scale: Tensor) -> Tensor:
+        require_float(input.fact, "input")
+        normal = g.apply(RmsNorm(axis=self.axis, eps=self.eps), cast(g, input, FLOAT32))
+        require_shape(scale.fact, (input.fact.shape[self.axis],), "scale")
+        if self.scale_dt:
+            normal = cast(g, cast(g, normal, datum_type(self.scale_dt).dtype), FLOAT32)
+        scaled = g.apply(MUL, normal, raised_to_rank(g, cast(g, scale, FLOAT32), self.axis + 1))
+        return cast(g, scaled, (datum_type(self.out_dt) if self.out_dt else input.fact).dtype)
+
+
+@primitive("tract_core_clamped_swiglu")
+class ClampedSwiglu(Primitive):
+    """(u + 1) * g * sigmoid(alpha * g) in float32; g = min(gate, limit), u = `up` within ±limit."""
+
+    alpha: float
+    limit: float
+
+    def expand(self, g: Builder, gate: Tensor, up: Tensor) -> Tensor:
+        require(self.limit > 0, "'limit' must be positive", "argument")
+        require_float(gate.fact, "gate")
+        require_shape(up.fact, gate.fact.shape, "up")
+        gate, up = (g.apply(MIN, cast(g, tensor, FLOAT32), self.limit) for tensor in (gate, up))
+        gated = g.apply(MUL, gate, g.apply(SIGMOID, g.apply(MUL, gate, self.alpha)))
+        return g.apply(MUL, g.apply(ADD, g.apply(MAX, up, -self.limit), 1.0), gated)
+
+
 OPERATIONS: list[Entry] = [
-    *(TractSilu, HardSwish, GeluApprox, TractSoftmax, LogSoftmax, RmsNorm),
+    *(TractSilu, HardSwish, GeluApprox, ClampedSwiglu, TractSoftmax, LogSoftmax),
+    *(RmsNorm, ScaledRmsNorm),
     *(OlderSilu, OlderGeluApprox, OlderRmsNorm),
 ]

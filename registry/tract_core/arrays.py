@@ -95,12 +95,9 @@ class Trilu(Primitive):
 class DynSlice(Primitive):
     """The `len` items from `start` up to `end` on an axis, where those bounds are tensors."""
 
+    runs_unbound = True  # tract makes up a symbol for `len` where only the bounds tell it
     len: Dim
     axis: int
-
-    def symbols(self) -> set[str]:
-        # tract writes a symbol of its own as `len` where only the bounds tell the length.
-        return set()
 
     def infer(self, input: AnyFact, start: IntegerFact, end: IntegerFact) -> AnyFact:
         require_axes([self.axis], input.rank, "axis")

@@ -1,4 +1,4 @@
-"""The element-wise ends of LSTM and GRU cells, which tract puts in the bodies of its scans."""
+"""tract's recurrent cells: the element-wise ends that its scans hold, and a whole GRU."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -10,6 +10,7 @@ from nnefkit.nnef import dims
 from nnefkit.nnef.builder import Builder
 from nnefkit.nnef.dims import Shape
 from nnefkit.nnef.facts import Array, Fact, require_float
+from nnefkit.nnef.operation import Stateful
 from nnefkit.nnef.values import Tensor
 from nnefkit.registry.declaration import Primitive, primitive
 from nnefkit.registry.registry import Entry
@@ -17,7 +18,7 @@ from nnefkit.registry.standard.binary import ADD, MUL, SUB
 from nnefkit.registry.standard.shapes import Reshape
 from nnefkit.registry.standard.slicing import Slice
 from nnefkit.registry.standard.unary import SIGMOID, TANH, sigmoid
-from nnefkit.registry.tract_core.operands import in_first_type
+from nnefkit.registry.tract_core.operands import in_first_type, require_shape, require_volume
 
 
 @primitive()
@@ -105,4 +106,63 @@ class GruEpilogue(Epilogue):
         return (n + z * (h_prev.reshape(n.shape) - n)).reshape(h_prev.shape)
 
 
-OPERATIONS: list[Entry] = [LstmEpilogue, GruEpilogue]
+@primitive("tract_core_gru_seq", "y", "y_h")
+class GruSeq(Primitive, Stateful[Array]):
+    """`tract_core_gru_epilogue` at each step of x, [batch, time, input]; backward if `chunk` < 0.
+
+    `w` is [3 * hidden, input] and `r` is [3 * hidden, hidden]; with `has_bias`, `b` joins their
+    biases. A `projected` x already holds its product and bias, so `w` is not read. `y` holds
+    every state, or none without `emit_y`, and `y_h` the last. The state carries over between
+    the runs of a session, unless `reset_every_turn` is set.
+    """
+
+    hidden: int
+    chunk: int
+    has_bias: bool = False
+    reset_every_turn: bool = False
+    emit_y: bool = True
+    projected: bool = False
+
+    def conversions(self, facts: Sequence[Fact]) -> Sequence[Fact] | None:
+        return in_first_type(facts)
+
+    def infer(
+        self, x: Fact, w: Fact | None, r: Fact, b: Fact | None, initial_h: Fact
+    ) -> tuple[Fact, Fact]:
+        require_float(x, "x")
+        require(x.rank == 3, f"'x' must be [batch, time, input], but is {x}")
+        require(self.hidden > 0, "'hidden' must be positive", "argument")
+        (batch, time, width), gates = x.shape, 3 * self.hidden
+        require_shape(r, (gates, self.hidden), "r")
+        if self.projected:
+            require_shape(x, (batch, time, gates), "x")
+        else:
+            require_shape(w, (gates, width), "w")
+        if self.has_bias:
+            require_volume(b, 2 * gates, "b")
+        require_volume(initial_h, batch * self.hidden, "initial_h")
+        steps = time if self.emit_y else 0
+        return x.with_shape((batch, steps, self.hidden)), x.with_shape((batch, 1, self.hidden))
+
+    def start(self, x: Array, w: Any, r: Array, b: Any, initial_h: Array) -> Array:
+        return initial_h
+
+    def step(
+        self, carry: Array, x: Array, w: Any, r: Array, b: Any, initial_h: Array
+    ) -> tuple[Array, tuple[Array, Array]]:
+        batch, time, _ = x.shape
+        state = initial_h if self.reset_every_turn else carry
+        require(state.size == initial_h.size, "the shape of a carried state changed between runs")
+        state = state.reshape(batch, self.hidden)
+        input_bias, state_bias = b.reshape(2, -1) if self.has_bias else (0, 0)
+        inputs = x if self.projected else x @ w.T + input_bias
+        cell, states = (
+            GruEpilogue(hidden=self.hidden),
+            np.empty((batch, time, self.hidden), x.dtype),
+        )
+        for moment in range(time)[:: -1 if self.chunk < 0 else 1]:
+            states[:, moment] = state = cell.run(inputs[:, moment], state @ r.T + state_bias, state)
+        return state, (states if self.emit_y else states[:, :0], state[:, None])
+
+
+OPERATIONS: list[Entry] = [LstmEpilogue, GruEpilogue, GruSeq]

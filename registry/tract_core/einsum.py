@@ -10,12 +10,14 @@ from attrs import frozen
 
 from nnefkit.grammar.errors import Error, require
 from nnefkit.nnef import dims
+from nnefkit.nnef.builder import Builder
 from nnefkit.nnef.dims import Dim, Shape
-from nnefkit.nnef.facts import HIGHEST_RANK, Array, Fact, broadcast, widened
+from nnefkit.nnef.facts import HIGHEST_RANK, Array, Fact, broadcast, require_axes, widened
+from nnefkit.nnef.values import Tensor
 from nnefkit.registry.declaration import Primitive, primitive
 from nnefkit.registry.registry import Entry
 from nnefkit.registry.tract_core.operands import require_numbers
-from nnefkit.registry.tract_core.types import datum_type
+from nnefkit.registry.tract_core.types import datum_type, datum_type_name
 
 MOST_INPUTS = 31
 # Below this many products, choosing an order and calling BLAS costs more than it saves.
@@ -116,4 +118,29 @@ class Einsum(Primitive):
         return self.subscripts.contract(inputs)
 
 
-OPERATIONS: list[Entry] = [Einsum]
+@primitive("tract_core_matmul")
+class AxesMatMul(Primitive):
+    """The matrix product as tract once wrote it. The other axes pair up in order, and broadcast.
+
+    `axes` places the rows and columns: those of A, of B, and of the result.
+    """
+
+    axes: tuple[int, ...]
+
+    def expand(self, g: Builder, A: Tensor, B: Tensor) -> Tensor:
+        expr = str(matrix_subscripts(self.axes, A.fact.rank))
+        return g.apply(Einsum(expr=expr, acc=datum_type_name(A.fact)), [A, B])
+
+
+def matrix_subscripts(axes: Sequence[int], rank: int) -> Subscripts:
+    require(len(axes) == 6, "'axes' takes six items: two for each operand and for the result")
+    terms = []
+    for start, letters in zip((0, 2, 4), ("mk", "kn", "mn"), strict=True):
+        require_axes(axes[start : start + 2], rank)
+        placed = dict(zip(axes[start : start + 2], letters, strict=True))
+        batch = (letter for letter in ascii_letters if letter not in "mkn")
+        terms.append("".join([placed.get(axis) or next(batch) for axis in range(rank)]))
+    return Subscripts(tuple(terms[:2]), terms[2])
+
+
+OPERATIONS: list[Entry] = [Einsum, AxesMatMul]

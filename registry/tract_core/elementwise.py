@@ -40,6 +40,8 @@ def erf(x: Array) -> Any:
 class IsNan(Primitive):
     """For each item, whether it is not a number."""
 
+    is_elementwise = True
+
     def infer(self, x: Fact) -> LogicalFact:
         require_float(x, "x")
         return Fact(BOOL, x.shape)
@@ -52,6 +54,7 @@ class IsNan(Primitive):
 class IsInf(Primitive):
     """For each item, whether it is an infinity of a sign that is to be detected."""
 
+    is_elementwise = True
     detect_positive: bool = True
     detect_negative: bool = True
 

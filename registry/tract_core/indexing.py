@@ -186,7 +186,7 @@ class ScatterNd(Scattering):
 
 @primitive("tract_core_one_hot")
 class OneHot(Primitive):
-    """A new axis of extent `dim`, which holds `value_on` at each index and `value_off` elsewhere."""
+    """A new axis of extent `dim`, with `value_on` at each index and `value_off` elsewhere."""
 
     axis: int
     dim: int

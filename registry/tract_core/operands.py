@@ -8,7 +8,16 @@ from nnefkit.grammar.errors import Error, require
 from nnefkit.nnef import dims
 from nnefkit.nnef.builder import Builder
 from nnefkit.nnef.dims import Dim
-from nnefkit.nnef.facts import BOOL, FLOAT32, INT64, Array, DType, Fact
+from nnefkit.nnef.facts import (
+    BOOL,
+    FLOAT32,
+    INT64,
+    Array,
+    DType,
+    Fact,
+    require_float,
+    shapes_differ,
+)
 from nnefkit.nnef.graph import Operand
 from nnefkit.nnef.values import Tensor
 from nnefkit.registry.standard.shapes import Unsqueeze
@@ -17,6 +26,21 @@ from nnefkit.registry.tract_core.types import TypedCast, datum_type_name
 
 def require_numbers(fact: Fact, name: str) -> None:
     require(fact.dtype.kind in "fiu", f"'{name}' must hold numbers, but is {fact}", "type")
+
+
+def require_shape(fact: Fact | None, shape: dims.Shape, name: str) -> None:
+    """The operand is there, and holds floats in that shape."""
+    if fact is None or shapes_differ(fact.shape, shape):
+        message = f"'{name}' must have the shape {dims.show(shape)}, but is {fact or 'absent'}"
+        raise Error(message, "shape")
+    require_float(fact, name)
+
+
+def require_volume(fact: Fact | None, volume: Dim, name: str) -> None:
+    """The operand is there, and holds that many floats in any shape."""
+    if fact is None or dims.differ(dims.volume(fact.shape), volume):
+        raise Error(f"'{name}' must hold {volume} items, but is {fact or 'absent'}", "shape")
+    require_float(fact, name)
 
 
 def require_single(fact: Fact, name: str) -> None:

@@ -97,14 +97,18 @@ class Scan(Primitive, Nested[Position]):
         given, fragment = call.arguments, call.surroundings.fragment(call.arguments["body"])
         parameters, results = fragment.parameters, fragment.results
         # tract ignores which result a state names: it pairs them in the order of the fragment.
-        carried = sorted(_index(name, results, "result") for _, _, name in given["state"])
-        states = sorted(given["state"], key=lambda state: _index(state[0], parameters, "parameter"))
+        carried = sorted(position_of(name, results, "result") for _, _, name in given["state"])
+        states = sorted(
+            given["state"], key=lambda state: position_of(state[0], parameters, "parameter")
+        )
         entries: list[tuple[str, Tensor, Port]] = [
             *((name, tensor, Scanned(axis, step)) for name, tensor, axis, step in given["scan"]),
             *((name, tensor, Full()) for name, tensor in given["full"]),
             *((name, t, State(r)) for (name, t, _), r in zip(states, carried, strict=True)),
         ]
-        bound = {_index(name, parameters, "parameter"): (t, p) for name, t, p in reversed(entries)}
+        bound = {
+            position_of(name, parameters, "parameter"): (t, p) for name, t, p in reversed(entries)
+        }
         for index, parameter in enumerate(parameters):
             message = f"no entry of scan, full or state gives '{parameter.name}' to {fragment.name}"
             require(index in bound, message, "argument")
@@ -115,7 +119,7 @@ class Scan(Primitive, Nested[Position]):
             require(
                 kind in ("full", "last"), f"an output is 'full' or 'last', not '{kind}'", "argument"
             )
-            outputs.append(Output(_index(name, results, "result"), kind == "last", axis, step))
+            outputs.append(Output(position_of(name, results, "result"), kind == "last", axis, step))
         facts = [body_fact(tensor.fact, port) for tensor, port in zip(tensors, ports, strict=True)]
         fields = cls.fields_from(call)
         fields["body"] = call.surroundings.body(fragment.name, facts)
@@ -239,7 +243,7 @@ def _chunks(input: Array, port: Scanned) -> Array:
     return np.moveaxis(split, axis, 0)[:: -1 if port.step < 0 else 1]
 
 
-def _index(name: str, declared: Sequence[Parameter], role: str) -> int:
+def position_of(name: str, declared: Sequence[Parameter], role: str) -> int:
     """tract writes names in these strings as they were before it made identifiers of them."""
     names = [parameter.name for parameter in declared]
     escaped = "_" * name[:1].isdigit() + "".join(c if c.isalnum() else "_" for c in name)

@@ -47,14 +47,14 @@ def check_attention(q: Fact, k: Fact, v: Fact) -> Fact:
     return q.with_extent(q.rank - 1, v.shape[-1])
 
 
-def attend(q: Array, k: Array, v: Array, scale: float | None, masks: Sequence[Array]) -> Array:
+def attend(q: Array, k: Array, v: Array, scale: float | None, mask: Array | None) -> Array:
     """Attention in the operands' type. A mask is added to the scores, or says which ones count."""
     rows = (q.shape[1] // k.shape[1] if q.ndim == 4 else 1) * q.shape[-2]
     scaled = q * (max(q.shape[-1], 1) ** -0.5 if scale is None else scale)
     # Heads that share their keys are stacked as further rows, so no key is copied.
     grouped = scaled.reshape(*k.shape[:-2], rows, q.shape[-1]) @ k.mT
     scores = grouped.reshape(*q.shape[:-1], k.shape[-2])
-    for mask in masks:
+    if mask is not None:
         scores += np.where(mask, 0, -np.inf).astype(q.dtype) if mask.dtype == BOOL else mask
     scores -= scores.max(-1, keepdims=True, initial=np.finfo(q.dtype).min)
     totals = np.exp(scores, out=scores).sum(-1, keepdims=True)
@@ -95,7 +95,7 @@ class Sdpa(Primitive):
         wide = self._wide(q.dtype)
         given = causal_mask(q.shape[-2], k.shape[-2]) if self.is_causal else mask
         queries, keys, values = (array.astype(wide, copy=False) for array in (q, k, v))
-        result = attend(queries, keys, values, self.scale, [] if given is None else [given])
+        result = attend(queries, keys, values, self.scale, given)
         return result.astype(q.dtype, copy=False)
 
     def expand(self, g: Builder, q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None) -> Tensor:

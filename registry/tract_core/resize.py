@@ -1,0 +1,155 @@
+"""`tract_core_resize`, and what `tract_onnx_resize` shares with it.
+
+Coordinates are float32 as in tract, since their last bit decides which item is the nearest.
+"""
+
+from collections.abc import Callable, Sequence
+from math import prod
+from typing import Any, Literal
+
+import numpy as np
+
+from nnefkit.grammar.errors import Error, require
+from nnefkit.nnef import dims
+from nnefkit.nnef.dims import Dim, Shape
+from nnefkit.nnef.facts import FLOAT32, Array, Fact, convert, require_room
+from nnefkit.nnef.graph import Operand
+from nnefkit.nnef.library import Call
+from nnefkit.registry.annotations import IntegerFact
+from nnefkit.registry.declaration import Primitive, primitive
+from nnefkit.registry.registry import Entry
+from nnefkit.registry.tract_core.interpolation import CUBIC_COEFFICIENT, Taps, in_floats, weighted
+from nnefkit.registry.tract_core.operands import require_numbers, unless_false
+
+Transform = Literal[
+    "half_pixel",
+    "align_corners",
+    "asymmetric",
+    "pytorch_half_pixel",
+    "half_pixel_symmetric",
+    "tf_half_pixel_for_nn",
+]
+Interpolator = Literal["nearest", "linear", "cubic"]
+
+
+def _per_axis(fact: Fact, rank: int, name: str) -> Sequence[Any]:
+    """An operand's items, one for each axis; `UNKNOWN` where only a run tells them."""
+    require_numbers(fact, name)
+    if dims.differ(dims.volume(fact.shape), rank):
+        raise Error(f"'{name}' needs an item for each of {rank} axes, but is {fact}", "shape")
+    return [dims.UNKNOWN] * rank if fact.value is None else fact.value.ravel().tolist()
+
+
+def _extent(size: Any) -> Dim:
+    if isinstance(size, dims.Symbolic):
+        return size
+    require(0 <= size <= dims.LARGEST_INTEGER, f"a size cannot be {size}", "value")
+    return int(size)
+
+
+def _scaled(extent: Dim, scale: Any) -> Dim:
+    if isinstance(scale, dims.Symbolic):
+        return extent * scale
+    require(0 < scale < 2**31, f"a scale cannot be {scale}", "value")
+    if scale == int(scale):
+        return extent * int(scale)
+    return int(np.float32(extent) * np.float32(scale)) if isinstance(extent, int) else dims.UNKNOWN
+
+
+def scaled_shape(shape: Shape, scales: Fact) -> Shape:
+    return tuple(map(_scaled, shape, _per_axis(scales, len(shape), "scales")))
+
+
+def source_places(transform: str, scale: np.float32, old: int, new: int) -> Array:
+    """Where each item of a resized axis lies on the old one."""
+    index = np.arange(new, dtype=FLOAT32)
+    centres, width = (index + 0.5) / scale, scale * old
+    places: Array
+    if transform == "asymmetric":
+        places = index / scale
+    elif transform == "align_corners":
+        places = index * (old - 1) / (width - 1) if width != 1 else index * 0
+    elif transform == "tf_half_pixel_for_nn":
+        places = centres
+    elif transform == "half_pixel_symmetric":
+        places = old / 2 * (1 - new / width) + centres - 0.5
+    elif transform == "pytorch_half_pixel" and new == 1:
+        places = index - 0.5
+    else:
+        places = centres - 0.5
+    return places
+
+
+def nearest(places: Array, mode: str) -> Taps:
+    floor = np.floor(places)
+    past = places - floor
+    upward = {"ceil": past > 0, "round_prefer_floor": past > 0.5, "round_prefer_ceil": past >= 0.5}
+    return Taps.of_items(floor + upward.get(mode, False))
+
+
+def resampled(input: Array, axis: int, taps: Taps) -> Array:
+    """The items that the taps mix along an axis. Those off the axis read its edge."""
+    columns = (-1, *[1] * (input.ndim - axis - 1))
+    terms = (
+        weighted(input.take(indices, axis, mode="clip"), weights.reshape(columns))
+        for indices, weights in zip(taps.indices, taps.weights, strict=True)
+    )
+    return sum(terms, next(terms))  # type: ignore[no-any-return]
+
+
+def resized(input: Array, shape: Shape, resize_axis: Callable[[Array, int, int], Array]) -> Array:
+    """`resize_axis` gets the items so far, an axis and its new extent."""
+    extents = dims.known(shape)
+    require_room(extents, input.dtype)
+    if not prod(extents):
+        return np.zeros(extents, input.dtype)
+    require(input.size, "an empty tensor cannot be enlarged", "value")
+    items = in_floats(input)
+    # Shrinking first keeps every step within the size of the input or of the result.
+    for axis in sorted(range(input.ndim), key=lambda axis: extents[axis] > input.shape[axis]):
+        items = resize_axis(items, axis, extents[axis])
+    return convert(items, input.dtype)
+
+
+def of_array(array: Array) -> Fact:
+    return Fact(array.dtype, array.shape, value=array)
+
+
+@primitive("tract_core_resize")
+class Resize(Primitive):
+    """ONNX's Resize, by `scales` or to `sizes`: either has an item for each axis."""
+
+    coord_transformer: Transform = "half_pixel"
+    interpolator: Interpolator = "nearest"
+    nearest_mode: Literal["floor", "round_prefer_ceil"] = "floor"
+
+    @classmethod
+    def operands_from(cls, call: Call) -> list[Operand]:
+        return list(map(unless_false, super().operands_from(call)))
+
+    def infer(self, input: Fact, scales: Fact | None, sizes: IntegerFact | None) -> Fact:
+        require_numbers(input, "input")
+        if scales and not sizes:
+            return input.with_shape(scaled_shape(input.shape, scales))
+        if scales or not sizes:
+            raise Error("it takes either 'scales' or 'sizes'", "argument")
+        extents = list(map(_extent, _per_axis(sizes, input.rank, "sizes")))
+        return input.with_shape(extents)
+
+    def run(self, input: Array, scales: Array | None, sizes: Array | None) -> Array:
+        def resize_axis(items: Array, axis: int, new: int) -> Array:
+            old = items.shape[axis]
+            scale = np.float32(new) / old if scales is None else np.float32(scales.flat[axis])
+            if scale == 1 and new == old:
+                return items
+            places = source_places(self.coord_transformer, scale, old, new)
+            if self.interpolator == "nearest":
+                return resampled(items, axis, nearest(places, self.nearest_mode))
+            cubic = CUBIC_COEFFICIENT if self.interpolator == "cubic" else None
+            return resampled(items, axis, Taps.around(places, cubic))
+
+        given = (None if array is None else of_array(array) for array in (scales, sizes))
+        return resized(input, self.infer(of_array(input), *given).shape, resize_axis)
+
+
+OPERATIONS: list[Entry] = [Resize]
