@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from nnefkit.grammar import syntax
-from nnefkit.grammar.errors import Error, Note
+from nnefkit.grammar.errors import Diagnostic, Error, Note
 from nnefkit.grammar.source import Span
 from nnefkit.nnef import operators
 from nnefkit.nnef.binding import Argument, Coercion, is_stored, match_arguments
@@ -163,7 +163,8 @@ class Statements(Lookup):
         try:
             return self._invoke(name, generic, arguments, span, scope)
         except Error as error:
-            guessed = self.guessing and any(map(is_stored, flat(a.value for a in arguments)))
+            blamed = [a for a in arguments if a.span == error.diagnostic.span] or arguments
+            guessed = self.guessing and any(map(is_stored, flat(a.value for a in blamed)))
             if not guessed or error.code != "type":
                 raise
             message = "without the tensor files, this and what depends on it cannot be checked"
