@@ -1,0 +1,120 @@
+"""Runs the pulses that are complete, and cuts the sequence out of their results."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from nnefkit.grammar.errors import Error
+from nnefkit.interpreter.inputs import read_symbols
+from nnefkit.interpreter.runner import Runner
+from nnefkit.interpreter.streaming.engine import Engine
+from nnefkit.interpreter.streaming.intake import Intake, Position
+from nnefkit.nnef import dims
+from nnefkit.nnef.facts import Array
+from nnefkit.nnef.graph import Graph
+from nnefkit.nnef.rewriting import bind
+from nnefkit.registry.tract_pulse.delay import frames_of
+
+# Each size of run needs a plan, so the sizes are few.
+_RUN_SIZES = (1024, 256, 64, 16, 4, 1)
+Chunks = dict[str, Array]
+
+
+class Feeder:
+    """Advances a `Position`, by multiples of `batch` of the engine's pulses.
+
+    `whole` is the graph from which the engine's was derived.
+    """
+
+    def __init__(self, whole: Graph, engine: Engine, batch: int) -> None:
+        self.whole, self.engine, self.batch = whole, engine, batch
+        pulsed = engine.pulsed
+        self.time, self.inputs, self.outputs = pulsed.time, pulsed.inputs, pulsed.outputs
+        self.intake = Intake(whole.inputs, {name: f.axis for name, f in self.inputs.items()})
+        self._frames = {t.name: 0 for t in whole.inputs} | {
+            name: flow.frames for name, flow in self.inputs.items()
+        }
+        self._slots = {tensor.name: slot for slot, tensor in enumerate(whole.outputs)}
+        self._first_run = -(-(pulsed.shortest + self.time.lead) // self.time.pulse)
+
+    def push(self, at: Position, given: Mapping[str, Any]) -> Chunks:
+        if at.has_ended:
+            raise Error("the stream has been flushed; call reset() to begin another", "usage")
+        self.intake.receive(at, given)
+        ready = min([at.received.get(name, 0) // f.frames for name, f in self.inputs.items()])
+        ready -= ready % self.batch
+        if ready == at.pulses or ready < self._first_run:
+            return self._no_frames(at)
+        if not at.pulses:
+            self.intake.require_all(at)
+        return self._run(at, ready, None)
+
+    def flush(self, at: Position) -> Chunks:
+        had_ended, at.has_ended = at.has_ended, True
+        if had_ended or not any(at.received.values()) and not self._can_be_empty(at):
+            return self._no_frames(at)
+        self.intake.require_all(at)
+        symbols = read_symbols(self.whole.inputs, self.intake.whole_shapes(at))
+        length = symbols[self.time.symbol]
+        ends = {name: self.time.at(flow.length, length) for name, flow in self.outputs.items()}
+        try:
+            if length < self.engine.pulsed.shortest:
+                arrays = {n: self.intake.take(at, n, at.received.get(n, 0)) for n in self._frames}
+                return Runner(self.whole).run(arrays)
+            bind(self.whole, symbols)  # raises where a whole run of this length would
+        except Error:
+            if length and max(ends.values()) > 0:
+                raise
+            return self._no_frames(at)  # too short for a single window
+        last = max(-(-(f.delay + ends[name]) // f.frames) for name, f in self.outputs.items())
+        return self._run(at, last, length) if last > at.pulses else self._no_frames(at)
+
+    def _can_be_empty(self, at: Position) -> bool:
+        """Give the inputs that never came no frames, if their other extents are known."""
+        for name in self.inputs.keys() - at.first.keys():
+            fact = self.intake.facts[name].with_extent(self.inputs[name].axis, 0)
+            if (shape := dims.concrete(fact.shape)) is not None:
+                self.intake.receive(at, {name: np.empty(shape, fact.dtype)})
+        return len(at.first) == len(self._frames)
+
+    def _run(self, at: Position, until: int, length: int | None) -> Chunks:
+        parts: dict[str, list[Array]] = {name: [] for name in self.outputs}
+        take, batch = self.intake.take, self.batch
+        with np.errstate(all="ignore"):
+            while (left := until - at.pulses) > 0:
+                count = left if left == batch else _run_size(left, batch)
+                arrays = [take(at, name, count * frames) for name, frames in self._frames.items()]
+                results = self.engine.run(arrays, at.state, length)
+                for name, flow in self.outputs.items():
+                    result, early = results[self._slots[name]], flow.delay - at.pulses * flow.frames
+                    if early > 0 or length is not None:
+                        end = None if length is None else early + self.time.at(flow.length, length)
+                        result = frames_of(result, flow.axis, max(early, 0), end and max(end, 0))
+                    parts[name].append(result)
+                at.pulses += count
+        return {name: _joined(chunks, self.outputs[name].axis) for name, chunks in parts.items()}
+
+    def _no_frames(self, at: Position) -> Chunks:
+        """Every output, with no frame. An extent that no input has told yet is 0."""
+        facts = {name: f.tensor.fact.with_extent(f.axis, 0) for name, f in self.outputs.items()}
+        if any(dims.concrete(fact.shape) is None for fact in facts.values()):
+            symbols = self.intake.other_symbols(at.first)
+            facts = {name: fact.bound(symbols) for name, fact in facts.items()}
+        return {
+            name: np.empty([n if isinstance(n, int) else 0 for n in fact.shape], fact.dtype)
+            for name, fact in facts.items()
+        }
+
+
+def _run_size(left: int, batch: int) -> int:
+    """Only at the end of a stream is less than a batch left."""
+    unit = batch if left >= batch else 1
+    return next(size * unit for size in _RUN_SIZES if size * unit <= left)
+
+
+def _joined(chunks: list[Array], axis: int) -> Array:
+    """An array that is the caller's own."""
+    if len(chunks) == 1:
+        return chunks[0].copy()
+    return np.ascontiguousarray(np.concatenate(chunks, axis))
