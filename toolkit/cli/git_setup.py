@@ -1,0 +1,16 @@
+"""`nnefkit git-setup`."""
+
+import click
+
+from nnefkit.grammar.errors import printable
+from nnefkit.review.git_setup import set_up
+
+
+@click.command()
+def command() -> None:
+    """Make git diff and git log -p readable for tensor files and archives.
+
+    It adds to .gitattributes and to this repository's configuration, and keeps what is set.
+    """
+    for line in set_up():
+        click.echo(printable(line))

@@ -1,0 +1,34 @@
+"""`nnefkit graph`."""
+
+import click
+
+from nnefkit.cli.options import reading_options
+from nnefkit.model import open_files
+from nnefkit.nnef.facts import Dialect
+from nnefkit.review.drawing import draw
+from nnefkit.review.pictures import as_dot, as_mermaid
+from nnefkit.review.revisions import find_files
+
+WRITERS = {"mermaid": as_mermaid, "dot": as_dot}
+
+
+@click.command()
+@click.argument("model")
+@click.option(
+    "--format",
+    "form",
+    type=click.Choice(list(WRITERS)),
+    default="mermaid",
+    help="Mermaid, or Graphviz's DOT, which suits large graphs.",
+)
+@click.option("--around", metavar="TENSOR", multiple=True, help="Draw only what is near this.")
+@click.option("--distance", type=click.IntRange(min=0), default=2, help="How near, in edges.")
+@reading_options
+def command(
+    model: str, form: str, around: tuple[str, ...], distance: int, dialect: Dialect | None
+) -> None:
+    """Draw a model, with shapes on the edges and weights inside their operations."""
+    opened = open_files(find_files(model), dialect)
+    click.echo(WRITERS[form](draw(opened, around, distance)))
+    if any(fault.severity == "error" for fault in opened.elaboration.diagnostics):
+        click.echo("The model has faults, so some shapes are missing: see nnefkit check.", err=True)

@@ -1,0 +1,253 @@
+"""Compares two whole models: their headings, graphs, and the fragments and submodels called."""
+
+from hashlib import sha256
+from itertools import chain
+
+from nnefkit.grammar import syntax
+from nnefkit.grammar.errors import Error
+from nnefkit.grammar.source import Span
+from nnefkit.nnef.assertions import parse_assertion
+from nnefkit.nnef.elaboration import properties
+from nnefkit.nnef.files import GRAPH
+from nnefkit.nnef.text_model import (
+    ASSERT_EXTENSION,
+    REGISTRY_EXTENSION,
+    SYMBOL_EXTENSION,
+    TextModel,
+)
+from nnefkit.nnef.weights import Weight
+from nnefkit.registry.catalogue import BUILT_IN
+from nnefkit.review.changes import Change, Difference, Place
+from nnefkit.review.comparison import Comparison, stored_change
+from nnefkit.review.growth import NONE
+from nnefkit.review.outline import Outline
+from nnefkit.review.steps import Body
+from nnefkit.review.stored import Stored
+
+# A caller needs these to line a stream's outputs up. Other properties only describe the export.
+_BINDING_PROPERTIES = "pulse."
+_MOST_NAMES_IN_A_NOTE = 6
+
+
+class Models:
+    """`graphs` compares the two graphs themselves; `changes` has those of all else too."""
+
+    def __init__(self, old: TextModel, new: TextModel) -> None:
+        regrown = _regrown_fragments(old.document, new.document)
+        self.old, self.new = Outline(old, regrown), Outline(new, regrown)
+        self.changes: list[Change] = []
+        self.notes: list[str] = []
+        self._inner: dict[tuple[Body, Body], Change | None] = {}
+        self._unseen = 0
+        self._outlines = {
+            outline.graph: outline for top in (self.old, self.new) for outline in _nested(top)
+        }
+        self._known = [
+            {
+                key
+                for outline in _nested(top)
+                for body in outline.bodies.values()
+                for key in (body.name, body.digest)
+            }
+            for top in (self.old, self.new)
+        ]
+        if old.library.dialect != new.library.dialect:
+            self._heading("dialect", old.library.dialect, new.library.dialect)
+        self.graphs = self._compare_models(self.old, self.new)
+        self._order_of_ports()
+        self._properties()
+        self._note_what_is_left()
+
+    def same_callee(self, old: Body, new: Body) -> bool:
+        if old.kind != "fragment" or old.digest == new.digest or old.name == new.name:
+            return True
+        return self._known[1].isdisjoint((old.name, old.digest)) and self._known[0].isdisjoint(
+            (new.name, new.digest)
+        )
+
+    def change_of(self, old: Body, new: Body) -> Change | None:
+        if (old, new) not in self._inner:
+            first = len(self.changes)
+            if old.kind == "submodel":
+                comparison = self._compare_models(self._outlines[old], self._outlines[new])
+                for change in self.changes[first:]:
+                    change.submodel = "/".join(filter(None, (new.name, change.submodel)))
+            else:
+                comparison = self._compare_fragments(old, new)
+            found = chain(self.changes[first:], *comparison.at.values())
+            self._inner[old, new] = next((c for c in found if c.kind != "renamed"), None)
+        return self._inner[old, new]
+
+    def _compare(self, old: Body, new: Body) -> Comparison:
+        comparison = Comparison(old, new, self)
+        self._unseen += len(comparison.unseen)
+        return comparison
+
+    def _compare_models(self, old: Outline, new: Outline) -> Comparison:
+        self._extensions(old.document, new.document)
+        comparison = self._compare(old.graph, new.graph)
+        self.changes += comparison.changes
+        if old.is_indirect or new.is_indirect:
+            self._fragments_by_name(old, new)
+            self._files_by_path(old, new)
+        return comparison
+
+    def _compare_fragments(self, old: Body, new: Body) -> Comparison:
+        comparison = self._compare(old, new)
+        if comparison.changes:
+            places = [Place.of(Span(b.source, b.heading.start, b.heading.end)) for b in (old, new)]
+            change = Change("fragment", old.name, new.name, new.kind, places[0], places[1])
+            change.changes = comparison.changes
+            self.changes.append(change)
+        return comparison
+
+    def _heading(self, subject: str, old: str | None, new: str | None, *at: Place | None) -> None:
+        change = Change("interface", None, None, subject, *at)  # type: ignore[arg-type]
+        change.arguments = [Difference(subject, old, new)]
+        self.changes.append(change)
+
+    def _extensions(self, old: syntax.Document, new: syntax.Document) -> None:
+        before, after = _binding_extensions(old), _binding_extensions(new)
+        for line in [line for line in before | after if (line in before) != (line in after)]:
+            texts = [line if line in side else None for side in (before, after)]
+            self._heading("extension", texts[0], texts[1], before.get(line), after.get(line))
+        # Of two registries that define one name, the later wins.
+        orders = [[x for x in side if x.startswith(REGISTRY_EXTENSION)] for side in (before, after)]
+        if orders[0] != orders[1] and set(orders[0]) == set(orders[1]):
+            self._heading("order of registries", *("; ".join(order) for order in orders))  # type: ignore[arg-type]
+
+    def _order_of_ports(self) -> None:
+        old, new, forward = self.old.graph, self.new.graph, self.graphs.forward
+        for role, olds, news in (
+            ("inputs", self.old.inputs_in_order(old), self.new.inputs_in_order(new)),
+            ("outputs", old.ports("output"), new.ports("output")),
+        ):
+            kept = [forward[a] for a in olds if forward[a] != NONE]
+            if kept != [b for b in news if self.graphs.backward[b] != NONE]:
+                self._heading(
+                    f"order of {role}",
+                    ", ".join(old.steps[a].name for a in olds),
+                    ", ".join(new.steps[b].name for b in news),
+                    *(
+                        Place(x.source.name, x.source.position(x.heading.start)[0])
+                        for x in (old, new)
+                    ),
+                )
+
+    def _properties(self) -> None:
+        before, after = _properties_of(self.old.model), _properties_of(self.new.model)
+        names = [name for name in before | after if before.get(name) != after.get(name)]
+        for name in names:
+            if name.startswith(_BINDING_PROPERTIES):
+                self._heading(f"property {name}", before.get(name), after.get(name))
+        self._note("Properties differ", [n for n in names if not n.startswith(_BINDING_PROPERTIES)])
+
+    def _fragments_by_name(self, old: Outline, new: Outline) -> None:
+        """Where calls do not show which fragments they reach, all count, and so do their names."""
+        for name, fragment in (old.fragments | new.fragments).items():
+            if new.library.is_metadata(fragment):
+                continue
+            sides = [outline.fragments.get(name) for outline in (old, new)]
+            if sides[0] and sides[1]:
+                if self.change_of(old.fragment(name, is_loop=True), new.fragment(name, True)):
+                    continue
+                if _port_names(sides[0]) == _port_names(sides[1]):
+                    continue
+            places = [
+                side and Place.of(outline.document.span(side))
+                for side, outline in zip(sides, (old, new), strict=True)
+            ]
+            names = [side and name for side in sides]
+            self.changes.append(Change("fragment", names[0], names[1], "fragment", *places))  # type: ignore[arg-type]
+
+    def _files_by_path(self, old: Outline, new: Outline) -> None:
+        """Where calls do not show which files they read, all count."""
+        sides = old.model.files.blobs, new.model.files.blobs
+        for path in sorted({*sides[0], *sides[1]} - {GRAPH}):
+            blobs = [side.get(path) for side in sides]
+            digests = [blob and sha256(blob.read()).hexdigest() for blob in blobs]
+            if digests[0] == digests[1]:
+                continue
+            places = [blob and Place(blob.name) for blob in blobs]
+            change = Change("weights", blobs[0] and path, blobs[1] and path, "file", *places)  # type: ignore[arg-type]
+            if path.endswith(".dat"):
+                stored = (Stored(path, blob and Weight.open(blob)) for blob in blobs)
+                change.arguments, change.values = stored_change(*stored)
+            else:
+                change.arguments = [Difference("sha256", digests[0], digests[1])]
+            self.changes.append(change)
+
+    def _note_what_is_left(self) -> None:
+        old, new = self.old, self.new
+        if self._unseen:
+            files = f"{self._unseen:,} tensor file{'s are' if self._unseen > 1 else ' is'}"
+            self.notes.append(f"{files} absent on both sides: the values were not compared.")
+        absent = [{n for o in _nested(top) for n in o.absent_submodels} for top in (old, new)]
+        self._note(
+            "Submodels absent on both sides were not compared", sorted(absent[0] & absent[1])
+        )
+        if old.graph.name != new.graph.name:
+            self.notes.append(f"The graph {old.graph.name} is now named {new.graph.name}.")
+        called = {name for outline in (old, new) for _, name in outline.bodies}
+        unused = [
+            name
+            for name, fragment in (old.fragments | new.fragments).items()
+            if name not in called and not new.library.is_metadata(fragment)
+            if old.fragments.get(name) != new.fragments.get(name)
+        ]
+        self._note("Fragments that nothing calls differ", unused)
+
+    def _note(self, what: str, names: list[str]) -> None:
+        if names:
+            more = len(names) - _MOST_NAMES_IN_A_NOTE
+            shown = ", ".join(names[:_MOST_NAMES_IN_A_NOTE]) + f" and {more:,} more" * (more > 0)
+            self.notes.append(f"{what}: {shown}.")
+
+
+def _nested(outline: Outline) -> list[Outline]:
+    outlines = [outline]
+    for each in outlines:
+        outlines += each.submodels.values()
+    return outlines
+
+
+def _regrown_fragments(old: syntax.Document, new: syntax.Document) -> set[str]:
+    """Those that gained or lost a parameter, so that positions no longer line up."""
+    counts = {fragment.name.name: len(fragment.parameters) for fragment in old.fragments}
+    return {
+        f.name.name
+        for f in new.fragments
+        if counts.get(f.name.name, len(f.parameters)) != len(f.parameters)
+    }
+
+
+def _port_names(fragment: syntax.Fragment) -> list[str]:
+    return [declared.name.name for declared in fragment.parameters + fragment.results]
+
+
+def _binding_extensions(document: syntax.Document) -> dict[str, Place]:
+    """The lines that may do more than allow what the text uses."""
+    lines = {}
+    for extension in document.extensions:
+        name, rest, span = (
+            extension.name,
+            " ".join(extension.rest.split()),
+            document.span(extension),
+        )
+        if name == ASSERT_EXTENSION:
+            try:
+                rest = str(parse_assertion(rest, span))
+            except Error:
+                rest = rest.replace(" ", "")
+        if name.startswith("KHR_enable_") or name == SYMBOL_EXTENSION:
+            continue
+        if name != REGISTRY_EXTENSION or rest not in BUILT_IN:
+            lines[f"{name} {rest}".strip()] = Place.of(span)
+    return lines
+
+
+def _properties_of(model: TextModel) -> dict[str, str]:
+    try:
+        return {name: str(value) for name, value in properties(model).items()}
+    except Error:
+        return {}
