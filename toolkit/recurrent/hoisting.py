@@ -42,7 +42,7 @@ def hoisted(graph: Graph, feed: Feed, layout: Layout, rows: Rows) -> tuple[Gate,
 def _upstream(graph: Graph, tensor: Tensor, rows: Rows) -> tuple[list[Node], list[Tensor]]:
     """The nodes back to the nearest products, in order, and the tensors that those multiply.
 
-    This is a guess, which the trace then checks.
+    This is a guess, which the trace then checks: whatever else it meets must be fixed.
     """
     nodes: dict[Node, None] = {}
     roots: dict[Tensor, None] = {}
@@ -61,8 +61,6 @@ def _upstream(graph: Graph, tensor: Tensor, rows: Rows) -> tuple[list[Node], lis
         elif node and (node.op.name in ("add", "sub") or isinstance(node.op, _MOVES)):
             varying = (t for t in node.inputs if _has_rows(t, rows) and not t.fact.constant)
             pending += [node, *varying]
-        else:
-            roots[item] = None
     return ([], []) if pending else (list(nodes), list(roots))
 
 

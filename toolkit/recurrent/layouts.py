@@ -6,6 +6,7 @@ from itertools import product
 from nnefkit.nnef import dims
 from nnefkit.nnef.builder import Builder
 from nnefkit.nnef.dims import Dim, Shape
+from nnefkit.nnef.rewriting import Declined
 from nnefkit.nnef.values import Tensor
 from nnefkit.registry.standard.shapes import Reshape, Squeeze, Transpose, Unsqueeze
 
@@ -14,6 +15,13 @@ Rows = Mapping[int, Dim]
 """The extent of each row axis: `TIME`, then the batch's axes from 0. None of them is 1."""
 Layout = tuple[tuple[int, ...], ...]
 """For each axis of a tensor, the row axes merged in it. An axis with none holds features."""
+
+
+class MixedRows(Declined):
+    """Rows are not treated alike and apart, unless they were looked for on the wrong axes."""
+
+    def __init__(self, reason: str = "its body mixes or reorders the items of the batch") -> None:
+        super().__init__(reason)
 
 
 def layouts_of(shape: Shape, rows: Rows) -> Iterator[Layout]:

@@ -7,12 +7,11 @@ from attrs import frozen
 from nnefkit.nnef.graph import Node
 from nnefkit.nnef.rewriting import Declined
 from nnefkit.nnef.values import Tensor
-from nnefkit.recurrent.layouts import Layout
+from nnefkit.recurrent.layouts import Layout, MixedRows
 from nnefkit.registry.standard.products import MatMul
 from nnefkit.registry.tract_core.einsum import Einsum, Subscripts
 
 PRODUCTS = (MatMul, Einsum)
-MIXES_ROWS = "its body does not treat each item of the batch alike and apart"
 
 
 @frozen
@@ -37,7 +36,7 @@ def as_product(node: Node, data: int, layout: Layout) -> tuple[Matrix, Layout]:
         or any(letter in subscripts.output for letter in summed)
         or sorted(theirs) != sorted(summed + kept)
     ):
-        raise Declined(MIXES_ROWS)
+        raise MixedRows
     for letter in summed:
         if weights.fact.shape[theirs[letter]] != node.inputs[data].fact.shape[ours[letter]]:
             raise Declined(f"the shape of the weights, {weights.fact}, depends on a symbol")

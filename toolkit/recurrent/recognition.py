@@ -12,8 +12,7 @@ from nnefkit.nnef.graph import Graph
 from nnefkit.nnef.rewriting import Declined
 from nnefkit.nnef.values import Tensor
 from nnefkit.recurrent.gates import Gate, as_vector, read_gate, same, spread
-from nnefkit.recurrent.layouts import Layout, Rows, layouts_of, without_ones
-from nnefkit.recurrent.products import MIXES_ROWS
+from nnefkit.recurrent.layouts import Layout, MixedRows, Rows, features_of, layouts_of, without_ones
 from nnefkit.recurrent.tracing import GIVEN, Items, Trace
 from nnefkit.registry.tract_core.scan import Scan, Scanned, State
 
@@ -55,9 +54,9 @@ def recognize(scan: Scan) -> Lstm:
         try:
             return _read(scan, trace, carried)
         except Declined as declined:
-            reasons.append(str(declined))
-    # A wrong reading fails on the batch, so any other reason tells the user more.
-    raise Declined(min(reasons, key=lambda reason: "the batch" in reason))
+            reasons.append(declined.with_traceback(None))
+    # A wrong reading mixes rows, so any other reason tells the user more.
+    raise min(reasons, key=lambda reason: isinstance(reason, MixedRows))
 
 
 def _check_loop(scan: Scan, states: list[Fact]) -> None:
@@ -83,6 +82,8 @@ def _readings(varying: list[Tensor]) -> Iterator[tuple[Rows, tuple[Layout | None
     for axes in dict.fromkeys(batches):
         rows = {row: shape[axis] for row, axis in enumerate(axes)}
         first = tuple((axes.index(a),) if a in axes else () for a in range(len(shape)))
+        if features_of(shape, first) is None:
+            continue
         others = [
             list(islice(layouts_of(tensor.fact.shape, rows), MOST_READINGS)) or [None]
             for tensor in varying[1:]
@@ -95,7 +96,7 @@ def _read(scan: Scan, trace: Trace, carried: dict[Tensor, Tensor]) -> Lstm:
     for state, result in carried.items():
         before, after = (without_ones(t.fact.shape, trace[t].layout) for t in (state, result))
         if before != after:
-            raise Declined(MIXES_ROWS)
+            raise MixedRows
     cs_prev, h_prev = carried
     # The hidden state is computed from the cell state, so its items have the higher numbers.
     if trace[carried[cs_prev]].items.max() > trace[carried[h_prev]].items.max():

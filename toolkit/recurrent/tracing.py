@@ -21,8 +21,8 @@ from nnefkit.nnef.library import Library
 from nnefkit.nnef.operation import Literal, Operation
 from nnefkit.nnef.rewriting import Declined
 from nnefkit.nnef.values import Tensor
-from nnefkit.recurrent.layouts import Layout, Rows, after_reshape, features_of
-from nnefkit.recurrent.products import MIXES_ROWS, PRODUCTS, Matrix, as_product
+from nnefkit.recurrent.layouts import Layout, MixedRows, Rows, after_reshape, features_of
+from nnefkit.recurrent.products import PRODUCTS, Matrix, as_product
 from nnefkit.registry.standard.joining import Concat, Split, Stack, Unstack
 from nnefkit.registry.standard.shapes import Reshape, Squeeze, Tile, Transpose, Unsqueeze
 from nnefkit.registry.standard.slicing import Slice
@@ -70,7 +70,7 @@ class Trace:
     def __init__(self, library: Library, rows: Rows, dtype: DType) -> None:
         self.library, self.rows, self.dtype = library, rows, dtype
         self.makers: dict[Tensor, Node] = {}
-        self._values: dict[Tensor, Traced | str] = {}
+        self._values: dict[Tensor, Traced | Declined] = {}
         self._steps: list[Step] = []
         self._starts: list[int] = []
         self._known: dict[Any, Items] = {}
@@ -80,14 +80,14 @@ class Trace:
         name, fact = tensor.name, tensor.fact
         try:
             if layout is None:
-                raise Declined(f"'{name}' is {fact}, which lacks the batch of the states")
+                raise MixedRows(f"'{name}' is {fact}, which lacks the batch of the states")
             if fact.dtype != self.dtype or fact.grid:
                 raise Declined(f"'{name}' is {fact}, and the states are {self.dtype}")
             shape = self._features(tensor, layout)
             items = self._new(prod(shape), GIVEN, name, tensor=tensor)
             self._values[tensor] = Traced(layout, items.reshape(shape))
         except Declined as declined:
-            self._values[tensor] = str(declined)
+            self._values[tensor] = declined
 
     def follow(self, nodes: Iterable[Node]) -> None:
         for node in nodes:
@@ -95,9 +95,9 @@ class Trace:
 
     def __getitem__(self, tensor: Tensor) -> Traced:
         """Declines where the tensor comes from something that the normal form cannot say."""
-        value = self._values.get(tensor, f"'{tensor.name}' is the same at every step")
-        if isinstance(value, str):
-            raise Declined(value)
+        value = self._values.get(tensor) or Declined(f"'{tensor.name}' is the same at every step")
+        if isinstance(value, Declined):
+            raise value.with_traceback(None)
         return value
 
     def parts(self, items: Items) -> list[tuple[Step, Array, Array]]:
@@ -126,14 +126,14 @@ class Trace:
             literal = Literal(node.output.fact)
             self.makers[node.output] = Node(literal, (), node.outputs, node.origin)
         else:
-            results: Sequence[Traced | str]
+            results: Sequence[Traced | Declined]
             try:
                 results = self._results(node, name)
             except Declined as declined:
-                results = [str(declined)] * len(node.outputs)
+                results = [declined] * len(node.outputs)
             self._values.update(zip(node.outputs, results, strict=True))
 
-    def _results(self, node: Node, name: str) -> Sequence[Traced | str]:
+    def _results(self, node: Node, name: str) -> Sequence[Traced | Declined]:
         op = node.op
         varying = [self[tensor] for tensor in node.inputs if tensor in self._values]
         if any(tensor.fact.grid for tensor in (*node.inputs, *node.outputs)):
@@ -156,7 +156,7 @@ class Trace:
             for inner in scratch.nodes:
                 self._follow(inner, name)
             return [self._values.get(result, _foreign(name)) for result in results]
-        raise Declined(_foreign(name))
+        raise _foreign(name)
 
     def _arithmetic(self, node: Node, name: str, varying: list[Traced]) -> Traced:
         rank = node.output.fact.rank
@@ -186,7 +186,7 @@ class Trace:
         if isinstance(op, Stack):
             layout = (*layout[: op.axis], (), *layout[op.axis :])
         if layout[op.axis]:
-            raise Declined(MIXES_ROWS)
+            raise MixedRows
         self._features(node.output, layout)
         return Traced(layout, op.run(parts))
 
@@ -197,7 +197,7 @@ class Trace:
         old, new = node.inputs[0].fact.shape, node.output.fact.shape
         layout = after_reshape(old, value.layout, new, self.rows)
         if layout is None:
-            raise Declined(MIXES_ROWS)
+            raise MixedRows
         return Traced(layout, value.items.reshape(self._features(node.output, layout)))
 
     def _cut(self, op: Slice | Split | Unstack, node: Node, value: Traced) -> list[Traced]:
@@ -206,7 +206,7 @@ class Trace:
             items = value.items
             for axis, (first, count, step) in op.ranges(shape).items():
                 if layout[axis] and (first, count, step) != (0, shape[axis], 1):
-                    raise Declined(MIXES_ROWS)
+                    raise MixedRows
                 if not layout[axis]:
                     count = self._features(node.output, layout)[axis]
                     if not isinstance(first, int):
@@ -214,7 +214,7 @@ class Trace:
                     items = items.take(first + step * np.arange(count), axis)
             return [Traced(layout, items)]
         if layout[op.axis]:
-            raise Declined(MIXES_ROWS)
+            raise MixedRows
         if isinstance(op, Unstack):
             layout = layout[: op.axis] + layout[op.axis + 1 :]
         return [Traced(layout, items) for items in op.run(value.items)]
@@ -226,7 +226,7 @@ class Trace:
         tensor = self._unstretched(tensor, layout)
         shape, layout = tensor.fact.shape, layout[: tensor.fact.rank]
         if any(held and extent != 1 for extent, held in zip(shape, layout, strict=True)):
-            raise Declined(f"'{tensor.name or 'a literal'}' differs between the items of the batch")
+            raise MixedRows(f"a bias or weight, {tensor.fact}, differs between the batch's items")
         features = self._features(tensor, layout)
         if tensor not in self._known:
             self._known[tensor] = self._new(prod(features), FIXED, tensor.name, tensor=tensor)
@@ -263,9 +263,9 @@ class Trace:
 def _common(layouts: Iterable[Layout]) -> Layout:
     layout, *others = set(layouts)
     if others:
-        raise Declined(MIXES_ROWS)
+        raise MixedRows
     return layout
 
 
-def _foreign(name: str) -> str:
-    return f"its body uses '{name}', which is no part of an LSTM"
+def _foreign(name: str) -> Declined:
+    return Declined(f"its body uses '{name}', which is no part of an LSTM")
