@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from nnefkit.building import GraphBuilder as GraphBuilder
+    from nnefkit.checking import check as check
     from nnefkit.editing import Editor as Editor
     from nnefkit.grammar.errors import Diagnostic as Diagnostic
     from nnefkit.grammar.errors import Error as Error
@@ -18,11 +19,14 @@ if TYPE_CHECKING:
     from nnefkit.registry.declaration import Primitive as Primitive
     from nnefkit.registry.declaration import primitive as primitive
     from nnefkit.registry.registry import Registry as Registry
+    from nnefkit.streaming import Stream as Stream
 
 # Each name is imported on first use, so that a command pays only for what it needs.
 _HOMES = {
     "GraphBuilder": "building",
     "Editor": "editing",
+    "Stream": "streaming",
+    "check": "checking",
     "Diagnostic": "grammar.errors",
     "Error": "grammar.errors",
     "limits": "grammar.limits",

@@ -1,11 +1,11 @@
 import re
 
 import pytest
-from fuzzing import targets
 from hypothesis import given
 from hypothesis import strategies as st
 
 import nnefkit
+from fuzzing import targets
 
 TOKEN = re.compile(rb"[\w.]+|\s+|.", re.DOTALL)
 EXTREMES = [b"", b"0", b"-1", b"2147483648", b"9" * 30, b"1e999", b"[]", b"''", b"true", b"\xff"]

@@ -1,9 +1,11 @@
-"""Which statement of a graph's body each name refers to."""
+"""How the statements of a graph depend on each other."""
 
-from collections.abc import Iterable, Iterator
+from bisect import bisect_right
+from collections.abc import Iterable
 
 from nnefkit.grammar import syntax
 from nnefkit.grammar.suggestions import misspelt
+from nnefkit.nnef.scopes import Resolution
 
 Definition = tuple[int, str]
 """The index of a statement, and one of the names that it assigns."""
@@ -12,22 +14,25 @@ Definition = tuple[int, str]
 class Body:
     """tract's dialect lets a name be assigned again, so a use means the latest assignment."""
 
-    def __init__(self, graph: syntax.GraphDefinition) -> None:
-        self.graph = graph
+    def __init__(self, resolution: Resolution) -> None:
+        assert isinstance(resolution.owner, syntax.GraphDefinition)
+        self.graph = graph = resolution.owner
         self.statements = [s for s in graph.body.statements if isinstance(s, syntax.Assignment)]
-        self.latest: dict[str, Definition] = {}
-        self.targets: dict[Definition, syntax.Name] = {}
-        self.uses: dict[Definition, list[syntax.Name]] = {}
-        self.reads: list[list[Definition]] = []
         self.words = {name.name for name in syntax.names_in(graph)}
-        for index, statement in enumerate(self.statements):
-            used = [name for name in free_names(statement.value) if name.name in self.latest]
-            self.reads.append([self.latest[name.name] for name in used])
-            for name in used:
-                self.uses[self.latest[name.name]].append(name)
-            for name in syntax.names_in(statement.target):
-                definition = self.latest[name.name] = index, name.name
-                self.targets[definition], self.uses[definition] = name, []
+        self.targets = {
+            (index, name.name): name
+            for index, statement in enumerate(self.statements)
+            for name in syntax.names_in(statement.target)
+        }
+        self.latest = {definition[1]: definition for definition in self.targets}
+        self.uses: dict[Definition, list[syntax.Name]] = {key: [] for key in self.targets}
+        self.reads: list[list[Definition]] = [[] for _ in self.statements]
+        by_identity = {id(name): definition for definition, name in self.targets.items()}
+        for use in resolution.uses:
+            if definition := by_identity.get(id(use.definition)):
+                reader = bisect_right(self.statements, use.name.start, key=lambda s: s.start) - 1
+                self.uses[definition].append(use.name)
+                self.reads[reader].append(definition)
 
     def find(self, name: str) -> Definition:
         if name not in self.latest:
@@ -56,18 +61,3 @@ class Body:
         read = {index for reads in self.reads for index, _ in reads}
         read.update(index for index, _ in self.defining(self.graph.outputs))
         return set(range(len(self.statements))) - read
-
-
-def free_names(expression: syntax.Syntax) -> Iterator[syntax.Name]:
-    """The names in an expression, but for those that its comprehensions bind."""
-    pending = [(expression, frozenset[str]())]
-    while pending:
-        node, bound = pending.pop()
-        if isinstance(node, syntax.Name) and node.name not in bound:
-            yield node
-        elif isinstance(node, syntax.Comprehension):
-            inner = bound | {n.name for loop in node.loops for n in syntax.names_in(loop.target)}
-            pending += [(part, inner) for part in (node.item, node.condition) if part]
-            pending += [(loop.iterable, bound) for loop in node.loops]
-        else:
-            pending += [(child, bound) for child in reversed(node.children())]

@@ -18,6 +18,7 @@ from nnefkit.nnef.facts import FLOAT32, Array
 from nnefkit.nnef.files import GRAPH, QUANT, label_path, loose_name, paths_named_in
 from nnefkit.nnef.fragments import signature_of
 from nnefkit.nnef.names import Names
+from nnefkit.nnef.scopes import resolve
 from nnefkit.nnef.signatures import Signature
 from nnefkit.nnef.text_model import REGISTRY_EXTENSION, TRACT_PREFIX, TextModel
 from nnefkit.nnef.weights import encode
@@ -41,8 +42,7 @@ class Draft:
 
     @cached_property
     def body(self) -> Body:
-        assert self.model.document.graph is not None
-        return Body(self.model.document.graph)
+        return Body(resolve(self.model.document)[-1])
 
     @cached_property
     def names(self) -> Names:

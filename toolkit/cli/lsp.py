@@ -1,0 +1,26 @@
+"""`nnefkit lsp`."""
+
+from importlib.util import find_spec
+
+import click
+
+from nnefkit.cli.options import DIALECT, reading_options
+from nnefkit.nnef.facts import Dialect
+
+
+@click.command("lsp")
+@click.option("--target", type=DIALECT, help="Also warn of what this peer would get wrong.")
+@click.option(
+    "--stdio", is_flag=True, expose_value=False, help="The default; some editors pass it."
+)
+@reading_options
+def command(target: Dialect | None, dialect: Dialect | None) -> None:
+    """Serve an editor, over standard input and output.
+
+    It needs the extra `lsp`. The folder editors/ has set-ups for VS Code, Neovim and Helix.
+    """
+    if find_spec("pygls") is None:
+        raise click.UsageError("the language server needs pygls: install nnefkit's extra 'lsp'")
+    from nnefkit.lsp.server import Server
+
+    Server(dialect, target).start_io()

@@ -1,0 +1,86 @@
+"""Definitions, references, renaming, and the outline."""
+
+from pathlib import Path
+
+from lsprotocol import types
+from pygls.uris import from_fs_path
+
+from nnefkit.editing.calls import checked_name
+from nnefkit.grammar import syntax
+from nnefkit.grammar.errors import Error
+from nnefkit.grammar.literals import spell_string
+from nnefkit.lsp.buffer import Buffer
+from nnefkit.lsp.entities import Entity, Mention, entities, entity_at
+from nnefkit.lsp.positions import Ruler
+
+
+def locations(buffer: Buffer, offset: int) -> list[types.Location]:
+    """Every mention of what is at an offset, its definition first."""
+    found = entity_at(buffer, offset)
+    return [
+        types.Location(buffer.uri, buffer.ruler.range(mention.start, mention.end))
+        for mention in (found[0].mentions if found else [])
+    ]
+
+
+def renamable(buffer: Buffer, offset: int) -> types.Range | None:
+    found = entity_at(buffer, offset)
+    if found is None:
+        return None
+    quotes = int(isinstance(found[1], syntax.String))
+    return buffer.ruler.range(found[1].start + quotes, found[1].end - quotes)
+
+
+def rename(buffer: Buffer, offset: int, name: str) -> types.WorkspaceEdit | None:
+    """Raises if the new name could change what any other refers to."""
+    found = entity_at(buffer, offset)
+    if found is None or found[0].name == name:
+        return None
+    entity = found[0]
+    if checked_name(name) in _taken(buffer, entity):
+        raise Error(f"the name '{name}' is taken", "duplicate")
+    changes = {buffer.uri: [_respelt(buffer.ruler, mention, name) for mention in entity.mentions]}
+    quantization = buffer.analysis.model.quantization
+    if quantization and entity.scope and entity.scope.owner is buffer.document.graph:
+        ruler = Ruler(quantization.source, buffer.ruler.codec)
+        keys = [entry.name for entry in quantization.entries if entry.name.name == entity.name]
+        edits = [types.TextEdit(ruler.range(k.start, k.end), spell_string(name, '"')) for k in keys]
+        if edits and (uri := from_fs_path(str(Path(quantization.source.name).absolute()))):
+            changes[uri] = edits
+    return types.WorkspaceEdit(changes)
+
+
+def outline(buffer: Buffer) -> list[types.DocumentSymbol]:
+    def symbol(
+        name: syntax.Name, whole: syntax.Syntax, kind: types.SymbolKind
+    ) -> types.DocumentSymbol:
+        ranges = (buffer.ruler.range(node.start, node.end) for node in (whole, name))
+        detail = " or ".join(map(str, buffer.facts.get(name.start, [])[:2])) or None
+        return types.DocumentSymbol(name.name or '""', kind, next(ranges), next(ranges), detail)
+
+    symbols = []
+    for owner in (resolution.owner for resolution in buffer.analysis.resolutions):
+        is_graph = owner is buffer.document.graph
+        kind = types.SymbolKind.Module if is_graph else types.SymbolKind.Function
+        symbols.append(symbol(owner.name, owner, kind))
+        symbols[-1].children = [
+            symbol(name, statement, types.SymbolKind.Variable)
+            for statement in (owner.body.statements if owner.body else ())
+            if isinstance(statement, syntax.Assignment)
+            for name in syntax.names_in(statement.target)
+        ]
+    return symbols
+
+
+def _taken(buffer: Buffer, entity: Entity) -> set[str]:
+    if entity.kind == "fragment":
+        fragments = [fragment.name.name for fragment in buffer.document.fragments]
+        return {*fragments, *buffer.analysis.model.library.names()}
+    rivals = [other for other in entities(buffer) if other.kind != "fragment"]
+    taken = {o.name for o in rivals if not entity.scope or not o.scope or o.scope is entity.scope}
+    return taken | {use.name.name for use in entity.scope.uses} if entity.scope else taken
+
+
+def _respelt(ruler: Ruler, mention: Mention, name: str) -> types.TextEdit:
+    text = spell_string(name, mention.spelling[0]) if isinstance(mention, syntax.String) else name
+    return types.TextEdit(ruler.range(mention.start, mention.end), text)
