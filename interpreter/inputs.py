@@ -72,7 +72,7 @@ def read_symbols(inputs: Sequence[Tensor], shapes: Sequence[tuple[int, ...]]) ->
     while pending:
         unsolved = []
         for tensor, shape, dim, extent in pending:
-            rest = dims.substitute(dim, values)
+            rest = extent if dim is dims.UNKNOWN else dims.substitute(dim, values)
             if not isinstance(rest, Symbolic):
                 if rest != extent:
                     raise misfit(tensor, shape, dim)

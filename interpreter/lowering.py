@@ -1,37 +1,51 @@
 """Brings a graph down to operations that have kernels."""
 
-from nnefkit.nnef.graph import Graph, Node, map_operands
-from nnefkit.nnef.operation import Convert, Measure, Stateful
-from nnefkit.nnef.rewriting import Copier
+from collections.abc import Iterable, Iterator
+
+from nnefkit.grammar.errors import Error
+from nnefkit.nnef.builder import Builder
+from nnefkit.nnef.graph import Graph, Node, as_results, map_operands
+from nnefkit.nnef.operation import Convert, Measure, Operation, Stateful
 from nnefkit.nnef.values import Tensor
 
 
-def lower(graph: Graph) -> Graph:
-    """Expand the compounds that have no kernel, and make every change of type a node."""
-    copier = Copier(graph)
-    for node in graph.nodes:
-        copier.visit(node, lambda node=node: _lowered(copier, node, copier.operands(node)))  # type: ignore[misc]
-    return copier.result()
+def lower(graph: Graph) -> tuple[list[Node], list[Tensor]]:
+    """The nodes and outputs, once compounds without a kernel and changes of type are spelt out."""
+    builder, results = Builder(graph.library), dict[Tensor, Tensor]()
+
+    def current(tensor: Tensor) -> Tensor:
+        return results.get(tensor, tensor)
+
+    def lowered(nodes: Iterable[Node]) -> Iterator[Node]:
+        for node in nodes:
+            op, operands = node.op, map_operands(current, node.operands)
+            builder.origin, builder.nodes = node.origin, []
+            if node.conversions:
+                operands = _converted(builder, node, operands)
+                yield from builder.nodes
+            if _has_kernel(op):
+                yield Node(op, operands, node.outputs, node.origin)
+                continue
+            builder.nodes = []
+            try:
+                outputs = as_results(op.expand(builder, *operands))
+            except Error as error:
+                raise node.origin.locate(error) from None
+            yield from lowered(builder.nodes)
+            results.update(zip(node.outputs, map(current, outputs), strict=True))
+
+    return list(lowered(graph.nodes)), [current(tensor) for tensor in graph.outputs]
 
 
-def _lowered(g: Copier, node: Node, operands: tuple[object, ...]) -> list[Tensor]:
-    op = node.op
-    if node.conversions:
-        types = iter(node.conversions)
+def _has_kernel(op: Operation) -> bool:
+    return op.implements("run") or op.is_input or isinstance(op, Stateful | Measure)
 
-        def converted(tensor: Tensor) -> Tensor:
-            dtype = next(types).dtype
-            return tensor if dtype == tensor.fact.dtype else g.apply(Convert(dtype), tensor)
 
-        operands = map_operands(converted, operands)
-    if op.implements("run") or op.is_input or isinstance(op, Stateful | Measure):
-        return list(g.add(op, operands).outputs)
-    first = len(g.nodes)
-    results = op.expand(g, *operands)
-    expansion = g.nodes[first:]
-    del g.nodes[first:]
-    copies: dict[Tensor, Tensor] = {}
-    for inner in expansion:
-        lowered = _lowered(g, inner, map_operands(lambda t: copies.get(t, t), inner.operands))
-        copies.update(zip(inner.outputs, lowered, strict=True))
-    return [copies.get(t, t) for t in ([results] if isinstance(results, Tensor) else results)]
+def _converted(builder: Builder, node: Node, operands: tuple[object, ...]) -> tuple[object, ...]:
+    types = iter(node.conversions or ())
+
+    def converted(tensor: Tensor) -> Tensor:
+        dtype = next(types).dtype
+        return tensor if dtype == tensor.fact.dtype else builder.apply(Convert(dtype), tensor)
+
+    return map_operands(converted, operands)

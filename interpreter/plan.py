@@ -1,140 +1,224 @@
-"""A graph with its symbols bound, as a flat list of calls."""
+"""A program as a flat list of calls."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
-from attrs import define
+from attrs import frozen
 
 from nnefkit.grammar.errors import Error
-from nnefkit.grammar.limits import current_limits, past_limit
-from nnefkit.interpreter.inputs import unknown_symbol
+from nnefkit.interpreter.program import Program
+from nnefkit.interpreter.reference import RunGraph, State, advance, arrays_of, located, run_late
 from nnefkit.nnef import dims
-from nnefkit.nnef.dims import Symbolic
-from nnefkit.nnef.facts import Array, Fact
-from nnefkit.nnef.graph import Graph, Node, as_results, flat, map_operands, needed_nodes
-from nnefkit.nnef.operation import Measure, Nested, Stateful
+from nnefkit.nnef.facts import Array
+from nnefkit.nnef.graph import Node, flat, map_operands
+from nnefkit.nnef.operation import Measure, Operation, Stateful
 from nnefkit.nnef.values import Tensor
 
-State = dict[Any, Any]
-"""What a graph carries from run to run: plain data, keyed alike by all plans of one graph."""
-RunGraph = Callable[[Sequence[Array], State], Sequence[Array]]
+__all__ = ["Kernel", "Plan", "Site", "State", "Watch"]
+
+Values = list[Any]
+Step = Callable[[Values], None]
 Watch = Callable[[Node], object]
+_STATE, _SYMBOLS = range(2)
+# A smaller tensor stays until its slot is used again, which saves a call.
+_FEWEST_ITEMS_RELEASED = 1024
 
 
-@define
-class _Step:
+@frozen
+class Site:
+    """What a fast kernel may count on. It may overwrite the `spare` operands, oldest first."""
+
     node: Node
-    key: int
-    last_uses: list[Tensor]
-    is_late: bool
-    body: RunGraph | None
+    constants: Mapping[Tensor, Array]
+    spare: Sequence[Tensor]
+
+
+@frozen
+class Kernel:
+    """A function from the arrays of `inputs` to a node's only result.
+
+    A `fresh` result shares its memory with nothing but the spare operands.
+    """
+
+    function: Callable[..., Array]
+    inputs: Sequence[Tensor]
+    fresh: bool = True
 
 
 class Plan:
-    """`runner_of` gives what runs a nested graph."""
+    """Holds nothing that a run changes, so threads may share it.
 
-    def __init__(self, graph: Graph, runner_of: Callable[[Graph], RunGraph]) -> None:
-        self.graph = graph
-        nodes = [n for n in needed_nodes(graph.nodes, graph.outputs) if not n.op.is_input]
-        _check_memory(nodes)
-        self.assigned = _assigned_variables(graph)
-        self.constants: dict[Tensor, Array] = {}
-        self.steps: list[_Step] = []
-        keys = {n: i for i, n in enumerate(n for n in graph.nodes if isinstance(n.op, Stateful))}
-        for node in nodes:
-            op = node.op
-            shapes = [tensor.fact.shape for tensor in (*node.inputs, *node.outputs)]
-            is_late = bool(op.symbols()) or any(dims.concrete(shape) is None for shape in shapes)
-            body = runner_of(op.body) if isinstance(op, Nested) else None
-            step = _Step(node, keys.get(node, -1), [], is_late, body)
-            foldable = op.is_pure and not is_late and not op.assigns
-            if foldable and all(
-                t in self.constants and t not in self.assigned for t in node.inputs
-            ):
-                with np.errstate(all="ignore"):
-                    self._execute(step, self.constants, {}, {})
-            else:
-                self.steps.append(step)
-        live = {*graph.outputs, *self.assigned, *self.assigned.values()}
-        for step in reversed(self.steps):
-            step.last_uses = list({*step.node.inputs, *step.node.outputs} - live)
-            live.update(step.node.inputs)
-        self.constants = {t: value for t, value in self.constants.items() if t in live}
+    `keys` says where each stateful node keeps its carry, by its results.
+    """
 
-    def run(self, inputs: Sequence[Array], state: State, watch: Watch | None = None) -> list[Array]:
-        """The outputs, which may share memory with inputs, constants and state."""
-        values, symbols = dict(self.constants), dict[str, int]()
-        values.update(zip(self.graph.inputs, inputs, strict=True))
-        values.update({t: state[t.name] for t in self.assigned if t.name in state})
-        for step in self.steps:
-            self._execute(step, values, state, symbols)
-            for tensor in step.last_uses:
-                del values[tensor]
-            if watch:
-                watch(step.node)
-        state.update({variable.name: values[new] for variable, new in self.assigned.items()})
-        return [values[tensor] for tensor in self.graph.outputs]
-
-    def _execute(
-        self, step: _Step, values: dict[Tensor, Array], state: State, symbols: dict[str, int]
+    def __init__(
+        self,
+        program: Program,
+        keys: Mapping[tuple[Tensor, ...], int],
+        bodies: Mapping[Node, RunGraph],
+        fast_kernel: Callable[[Site], Kernel | None] = lambda site: None,
     ) -> None:
-        node, op = step.node, step.node.op
-        operands = map_operands(values.__getitem__, node.operands)
-        try:
-            if isinstance(op, Measure):
-                symbols[op.symbol] = int(operands[0][op.index])
-                return
-            if step.is_late:
-                op = op.bound(symbols)
-                for symbol in op.symbols():
-                    raise unknown_symbol(symbol)
-                if op.implements("infer"):
-                    op.infer(*map_operands(lambda a: Fact(a.dtype, a.shape), operands))
-            if isinstance(op, Stateful):
-                carry, inner = state[step.key] if step.key in state else (op.start(*operands), {})
-                if body := step.body:
-                    inner = dict(inner)
-                    operands = (lambda arrays: body(arrays, inner), *operands)
-                carry, results = op.step(carry, *operands)
-                state[step.key] = carry, inner
+        self.nodes = program.nodes
+        self.steps: list[Step] = []
+        slots = _Slots(program)
+        self._inputs = slice(len(slots.template), len(slots.template) + len(program.inputs))
+        for tensor in program.inputs:
+            slots.take(tensor)
+        self._updated = [(t.name, slots.of(t)) for t in program.updates]
+        remaining, owned = Counter(program.uses), dict[Tensor, int]()
+        for index, node in enumerate(self.nodes):
+            inputs = node.inputs
+            remaining.subtract(inputs)
+            spent = [t for t in dict.fromkeys(inputs) if not remaining[t]]
+            spare = sorted([t for t in spent if t in owned], key=owned.__getitem__)
+            site = Site(node, program.constants, spare)
+            kernel = None if node in program.irregular else fast_kernel(site)
+            if kernel and kernel.fresh:
+                owned[node.output] = index
+            else:  # its result, or its carry, may be a view of an operand
+                for tensor in inputs:
+                    owned.pop(tensor, None)
+            reads = map_operands(slots.of, kernel.inputs if kernel else node.operands)
+            writes = [slots.take(tensor) for tensor in node.outputs]
+            if kernel:
+                step = _call(kernel.function, reads, writes[0])
             else:
-                results = op.run(*operands)
-        except Error as error:
-            raise node.origin.locate(error) from None
-        except MemoryError:
-            raise node.origin.locate(Error(f"{op.name} ran out of memory", "limit")) from None
-        for tensor, result in zip(node.outputs, as_results(results), strict=True):
-            values[tensor] = array = np.asarray(result)
-            if step.is_late:
-                for dim, extent in zip(tensor.fact.shape, array.shape, strict=True):
-                    if isinstance(dim, Symbolic) and (solution := dims.solve(dim, extent)):
-                        symbols.setdefault(solution[0], solution[1] or 0)
+                key, body = keys.get(node.outputs, -1), bodies.get(node)
+                step = _reference_step(node, node in program.late, reads, writes, key, body)
+            released = slots.give_back([*spent, *(t for t in node.outputs if not remaining[t])])
+            self.steps.append(_releasing(step, released) if released else step)
+        self._outputs = _getter([slots.of(tensor) for tensor in program.outputs])
+        self._updates = [(t.name, slots.of(new)) for t, new in program.updates.items()]
+        self._template = slots.template
+        self._learns_symbols = bool(program.late) or any(not n.outputs for n in self.nodes)
+
+    def run(
+        self, inputs: Sequence[Array], state: State, watch: Watch | None = None
+    ) -> Sequence[Array]:
+        """The outputs, which may share memory with inputs, constants and state."""
+        values = self._template.copy()
+        values[_STATE] = state
+        values[self._inputs] = inputs
+        if self._learns_symbols:
+            values[_SYMBOLS] = {}
+        for name, slot in self._updated:
+            values[slot] = state.get(name, values[slot])
+        try:
+            if watch is None:
+                for step in self.steps:
+                    step(values)
+            else:
+                for step, node in zip(self.steps, self.nodes, strict=True):
+                    step(values)
+                    watch(node)
+        except (Error, MemoryError) as error:
+            raise located(self.nodes[self.steps.index(step)], error) from None
+        for name, slot in self._updates:
+            state[name] = values[slot]
+        return self._outputs(values)
 
 
-def _assigned_variables(graph: Graph) -> dict[Tensor, Tensor]:
-    nodes = [node for node in graph.nodes if node.op.assigns]
-    counts = Counter(node.inputs[0] for node in nodes)
-    for node in nodes:
-        source = graph.producers.get(node.inputs[0])
-        if counts[node.inputs[0]] > 1 or not (source and graph.library.stored(source.op)):
-            message = f"{node.op.name} needs a variable that nothing else updates"
-            raise node.origin.locate(Error(message, "argument"))
-    return {node.inputs[0]: node.output for node in nodes}
+class _Slots:
+    """Gives each tensor a place in the list of values, for as long as some step needs it."""
+
+    def __init__(self, program: Program) -> None:
+        self.template: Values = [None, None]
+        self._known = program.constants | program.initial
+        self._places: dict[Tensor, int] = {}
+        self._free: list[int] = []
+
+    def of(self, tensor: Tensor) -> int:
+        if tensor not in self._places:
+            self._places[tensor] = len(self.template)
+            self.template.append(self._known[tensor])
+        return self._places[tensor]
+
+    def take(self, tensor: Tensor) -> int:
+        if not self._free:
+            self._free.append(len(self.template))
+            self.template.append(None)
+        self._places[tensor] = slot = self._free.pop()
+        return slot
+
+    def give_back(self, tensors: Sequence[Tensor]) -> list[int]:
+        """The slots among them that are worth emptying at once."""
+        large = []
+        for tensor in tensors:
+            if tensor not in self._known:
+                self._free.append(slot := self._places.pop(tensor))
+                items = dims.known_volume(tensor.fact.shape)
+                if items is None or items >= _FEWEST_ITEMS_RELEASED:
+                    large.append(slot)
+        return large
 
 
-def _check_memory(nodes: Sequence[Node]) -> None:
-    """Refuse a run whose live tensors would pass the limit, before any is allocated."""
-    remaining = Counter(tensor for node in nodes for tensor in flat(node.operands))
-    sizes: dict[Tensor, int] = {}
-    held, most = 0, current_limits().run_bytes
-    for node in nodes:
-        for tensor in node.outputs:
-            sizes[tensor] = (dims.known_volume(tensor.fact.shape) or 0) * tensor.fact.dtype.itemsize
-            held += sizes[tensor]
-        if held > most:
-            raise node.origin.locate(past_limit("run_bytes", f"the run needs {held:,} bytes here"))
-        for tensor in node.inputs:
-            remaining[tensor] -= 1
-            held -= 0 if remaining[tensor] else sizes.get(tensor, 0)
+def _call(function: Callable[..., Array], reads: Sequence[int], write: int) -> Step:
+    a, b = (*reads, 0, 0)[:2]
+
+    def unary(values: Values) -> None:
+        values[write] = function(values[a])
+
+    def binary(values: Values) -> None:
+        values[write] = function(values[a], values[b])
+
+    def general(values: Values) -> None:
+        values[write] = function(*[values[slot] for slot in reads])
+
+    return {1: unary, 2: binary}.get(len(reads), general)
+
+
+def _reference_step(
+    node: Node, late: bool, reads: Sequence[Any], writes: list[int], key: int, body: RunGraph | None
+) -> Step:
+    op = node.op
+    if flat(reads) == list(reads):
+        operands_in = _getter(reads)
+    else:
+        operands_in = lambda values: map_operands(values.__getitem__, reads)  # noqa: E731
+
+    def plain(values: Values) -> Any:
+        return op.run(*operands_in(values))
+
+    def stateful(values: Values) -> Any:
+        return advance(op, operands_in(values), values[_STATE], key, body)  # type: ignore[arg-type]
+
+    def with_symbols(values: Values) -> Any:
+        def run(bound: Operation, operands: Sequence[Any]) -> Any:
+            if isinstance(bound, Stateful):
+                return advance(bound, operands, values[_STATE], key, body)
+            return bound.run(*operands)
+
+        return run_late(node, operands_in(values), values[_SYMBOLS], run)
+
+    if late or isinstance(op, Measure):
+        results_of = with_symbols
+    else:
+        results_of = stateful if isinstance(op, Stateful) else plain
+
+    def step(values: Values) -> None:
+        results = results_of(values)
+        if type(results) is np.ndarray:
+            values[writes[0]] = results
+        else:
+            for slot, array in zip(writes, arrays_of(results), strict=True):
+                values[slot] = array
+
+    return step
+
+
+def _releasing(step: Step, slots: list[int]) -> Step:
+    def releasing(values: Values) -> None:
+        step(values)
+        for slot in slots:
+            values[slot] = None
+
+    return releasing
+
+
+def _getter(slots: Sequence[int]) -> Callable[[Values], Sequence[Any]]:
+    if len(slots) > 1:
+        return itemgetter(*slots)
+    return itemgetter(slice(slots[0], slots[0] + 1) if slots else slice(0))

@@ -2,22 +2,31 @@
 
 import copy
 from collections.abc import Callable, Mapping, Sequence
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from itertools import count
 from time import perf_counter
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from nnefkit.grammar.limits import current_limits
+from nnefkit.grammar.parser import collector_paused
 from nnefkit.interpreter.inputs import checked_inputs, read_symbols
-from nnefkit.interpreter.lowering import lower
-from nnefkit.interpreter.plan import Plan, State, Watch
 from nnefkit.interpreter.profile import Profile, profile_of
+from nnefkit.interpreter.reference import State
 from nnefkit.nnef.facts import Array
 from nnefkit.nnef.graph import Graph, Node
+from nnefkit.nnef.operation import Stateful
 from nnefkit.nnef.rewriting import bind
 
+if TYPE_CHECKING:
+    from nnefkit.interpreter.plan import Plan, Watch
+    from nnefkit.interpreter.planner import Planner
+
+Shapes = tuple[tuple[int, ...], ...]
 MOST_PLANS = 16
+# numpy copies a broadcast operand into buffers of this many items, unless its rows are as long.
+_BUFFERED_ITEMS = 1024
 
 
 class Runner:
@@ -29,7 +38,9 @@ class Runner:
     def __init__(self, graph: Graph, reference: bool = False) -> None:
         self.graph = graph
         self.reference = reference
-        self.plan = lru_cache(MOST_PLANS)(self._plan)
+        self._plans = lru_cache(MOST_PLANS)(self._plan)
+        stateful = [node.op for node in graph.nodes if isinstance(node.op, Stateful)]
+        self._tellers = [(key, op) for key, op in enumerate(stateful) if op.carried_symbols(None)]
 
     def run(
         self,
@@ -42,7 +53,7 @@ class Runner:
         `progress(done, total)` is called after each step.
         """
         arrays = checked_inputs(self.graph.inputs, inputs)
-        plan, done = self.plan(tuple([array.shape for array in arrays])), count(1)
+        plan, done = self.plan(tuple([array.shape for array in arrays]), state), count(1)
         watch = (lambda _: progress(next(done), len(plan.steps))) if progress else None
         return self._run(plan, arrays, state, watch)
 
@@ -61,13 +72,23 @@ class Runner:
 
     def run_arrays(self, inputs: Sequence[Array], state: State) -> Sequence[Array]:
         """Run on arrays of the right types. The results are not the caller's to change."""
-        return self.plan(tuple([array.shape for array in inputs])).run(inputs, state)
+        return self.plan(tuple([array.shape for array in inputs]), state).run(inputs, state)
+
+    def plan(self, shapes: Shapes, state: State | None = None) -> "Plan":
+        """The plan for inputs of these shapes, and for the symbols that the state tells."""
+        told: tuple[tuple[str, int], ...] = ()
+        for key, op in self._tellers:
+            told += tuple(
+                op.carried_symbols(state[key][0] if state and key in state else None).items()
+            )
+        return self._plans(shapes, told, current_limits().run_bytes)
 
     def _run(
-        self, plan: Plan, arrays: list[Array], state: State | None, watch: Watch | None
+        self, plan: "Plan", arrays: list[Array], state: State | None, watch: "Watch | None"
     ) -> dict[str, Array]:
         new_state = dict(state or {})
         with np.errstate(all="ignore"):
+            np.setbufsize(_BUFFERED_ITEMS)
             outputs = plan.run(arrays, new_state, watch)
             if state is not None and new_state:
                 state.update(copy.deepcopy(new_state))  # it may hold views of the caller's arrays
@@ -76,7 +97,14 @@ class Runner:
             for t, out in zip(self.graph.outputs, outputs, strict=True)
         }
 
-    def _plan(self, shapes: tuple[tuple[int, ...], ...]) -> Plan:
-        symbols = read_symbols(self.graph.inputs, shapes)
-        graph = bind(self.graph, symbols) if symbols else self.graph
-        return Plan(lower(graph), lambda body: Runner(body, self.reference).run_arrays)
+    @cached_property
+    def _planner(self) -> "Planner":
+        from nnefkit.interpreter.planner import Planner  # a model that is only checked needs none
+
+        return Planner(self.reference, lambda body: Runner(body, self.reference).run_arrays)
+
+    def _plan(self, shapes: Shapes, told: tuple[tuple[str, int], ...], run_bytes: int) -> "Plan":
+        """A plan is checked against `run_bytes` when it is made, so that is part of its key."""
+        symbols = dict(told) | read_symbols(self.graph.inputs, shapes)
+        with collector_paused(), np.errstate(all="ignore"):
+            return self._planner.plan(bind(self.graph, symbols) if symbols else self.graph)

@@ -1,0 +1,118 @@
+"""Functions of one tensor that take several passes, made a block at a time."""
+
+from collections.abc import Callable
+from functools import partial
+from math import prod, sqrt
+
+import numpy as np
+from attrs import frozen
+
+from nnefkit.interpreter.kernels.elementwise import FEWEST_ITEMS
+from nnefkit.interpreter.kernels.memory import (
+    CACHED_ITEMS,
+    contiguous,
+    empty,
+    inverse,
+    memory_order,
+)
+from nnefkit.interpreter.plan import Kernel, Site
+from nnefkit.interpreter.program import shape_of
+from nnefkit.nnef.facts import FLOAT32, Array
+from nnefkit.nnef.operation import Operation
+
+Passes = Callable[[Array, Array, Array, Array], object]
+"""Takes a block, its result (which may be the block itself) and two arrays for scratch."""
+
+# erf(x) = tanh(x * p(x * x)) within 1e-7: a minimax fit on [0, 4.3]. Beyond that p only grows,
+# so unlike the reference kernel's it needs no pass that limits x.
+_ERF_POLYNOMIAL = (
+    1.12837927,
+    0.102769056,
+    -1.91830567e-4,
+    -6.19784845e-4,
+    8.76373918e-5,
+    -5.66848533e-6,
+    1.4185274e-7,
+)
+_GELU = [np.array(c / 2**power / sqrt(2), FLOAT32) for power, c in enumerate(_ERF_POLYNOMIAL)]
+_ONE, _HALF = np.array(1, FLOAT32), np.array(0.5, FLOAT32)
+
+
+@frozen
+class Activation(Operation):
+    """Several statements, fused into passes over float32 items."""
+
+    name: str
+    passes: Passes
+
+
+def activation(site: Site, op: Activation) -> Kernel:
+    return _in_blocks(site, op.passes)
+
+
+def sigmoid(site: Site, op: Operation) -> Kernel | None:
+    fact = site.node.output.fact
+    if fact.dtype != FLOAT32 or not fact.rank:
+        return None
+    if prod(shape_of(site.node.output)) >= FEWEST_ITEMS:
+        return _in_blocks(site, _sigmoid)
+    negative, exp, add, reciprocal = np.negative, np.exp, np.add, np.reciprocal
+    return Kernel(lambda x: reciprocal(add(exp(negative(x)), _ONE)), site.node.inputs)
+
+
+def _gelu(x: Array, out: Array, a: Array, square: Array) -> None:
+    np.multiply(np.square(x, square), _GELU[-1], a)
+    for coefficient in _GELU[-2:0:-1]:
+        a += coefficient
+        a *= square
+    a += _GELU[0]
+    a *= x
+    np.tanh(a, a)
+    a += _ONE
+    a *= _HALF
+    np.multiply(x, a, out)
+
+
+def _one_plus_decay(x: Array, out: Array) -> Array:
+    np.exp(np.negative(x, out), out)
+    out += _ONE
+    return out
+
+
+def _sigmoid(x: Array, out: Array, a: Array, b: Array) -> None:
+    np.divide(_ONE, _one_plus_decay(x, a), out)
+
+
+def _silu(x: Array, out: Array, a: Array, b: Array) -> None:
+    np.divide(x, _one_plus_decay(x, a), out)
+
+
+def _leaky(slope: Array, x: Array, out: Array, a: Array, b: Array) -> None:
+    np.maximum(x, np.multiply(x, slope, a), out=out)
+
+
+GELU = Activation("gelu", _gelu)
+"""x * (1 + erf(x / sqrt(2))) / 2."""
+SILU = Activation("silu", _silu)
+
+
+def leaky_relu(slope: float) -> Activation:
+    """For a slope above 0, up to 1."""
+    return Activation("leaky_relu", partial(_leaky, np.array(slope, FLOAT32)))
+
+
+def _in_blocks(site: Site, passes: Passes) -> Kernel:
+    in_place, count = bool(site.spare), prod(shape_of(site.node.output))
+    length = min(count, CACHED_ITEMS)
+
+    def run(x: Array) -> Array:
+        order = memory_order(x)
+        x = contiguous(x.transpose(order))
+        out, scratch = x if in_place else empty(x.shape), empty((2, length))
+        items, results = x.reshape(-1), out.reshape(-1)
+        for start in range(0, count, length):
+            block = slice(start, start + length)
+            passes(items[block], results[block], *scratch[:, : count - start])
+        return out.transpose(inverse(order))
+
+    return Kernel(run, site.node.inputs)

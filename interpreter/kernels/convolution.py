@@ -1,0 +1,125 @@
+"""Convolution: the choice of a method, and the three methods that need no transform."""
+
+from collections.abc import Callable
+from functools import cache
+from math import prod
+
+import numpy as np
+
+from nnefkit.interpreter.kernels import blas, winograd
+from nnefkit.interpreter.kernels.filtering import (
+    Bias,
+    Convolution,
+    blocks_of,
+    bordered,
+    channels_last,
+    channels_second,
+    patches_in,
+)
+from nnefkit.interpreter.kernels.memory import CACHED_ITEMS, contiguous, empty, packed
+from nnefkit.interpreter.plan import Kernel, Site
+from nnefkit.interpreter.program import shape_of
+from nnefkit.nnef.facts import FLOAT32, Array
+from nnefkit.registry.standard.windows import Window, patches
+
+Convolve = Callable[..., Array]
+"""From the input, and the addend if there is one, to the result."""
+_MOST_GATHERED = 1 << 13
+_ZERO_AND_ONE = np.array([0, 1], FLOAT32)
+_FEWEST_POSITIONS, _FEWEST_POSITIONS_FOR_THREADS = 200, 1024
+
+
+def convolution(site: Site, op: Convolution) -> Kernel:
+    source, shape = shape_of(site.node.inputs[0]), shape_of(site.node.output)
+    gathered = shape[0] * source[1] * prod(shape[2:]) * prod(op.filter.shape[2:])
+    if max(gathered, prod(source)) <= _MOST_GATHERED:
+        method = _by_index(op, source, shape)
+    elif op.groups == source[1] == shape[1]:
+        method = _depthwise(op, shape)
+    elif winograd.pays(op, shape):
+        method = winograd.convolution(op, shape, cache(lambda: _by_patches(op, shape)))
+    else:
+        method = _by_patches(op, shape)
+    return Kernel(method, site.node.inputs)
+
+
+def _by_index(op: Convolution, source: tuple[int, ...], shape: tuple[int, ...]) -> Convolve:
+    """For few items: one `take` makes the patches, border and all, with a 1 for the bias."""
+    rank, count, groups = len(source), prod(source), op.groups
+    numbers = np.arange(count).reshape(source)
+    view = patches(numbers, [Window(), Window(), *op.windows], op.border, count)
+    index = view.transpose(0, 1, *range(rank, 2 * rank), *range(2, rank))
+    index = index.reshape(shape[0], groups, -1, prod(shape[2:]))
+    index = np.concatenate([index, np.full_like(index[:, :, :1], count + 1)], 2)
+    rows = np.concatenate([op.weights().reshape(shape[1], -1), op.bias[:, None]], 1, dtype=FLOAT32)
+    rows = packed(rows.reshape(groups, -1, rows.shape[1]))
+    multiply: Callable[[Array], Array] = rows.__matmul__
+    if groups == shape[0] == 1:
+        multiply, index = rows[0].dot, index[0, 0]
+    bounds = [(ufunc, np.array(bound, FLOAT32)) for ufunc, bound in op.bounds]
+
+    def run(x: Array, addend: Array | None = None) -> Array:
+        out = multiply(np.concatenate((x.ravel(), _ZERO_AND_ONE))[index]).reshape(shape)
+        if addend is not None:
+            out += addend
+        for ufunc, bound in bounds:
+            out = ufunc(out, bound)
+        return out
+
+    return run
+
+
+def _by_patches(op: Convolution, shape: tuple[int, ...]) -> Convolve:
+    """Each position's patch is a row of a product, gathered for a block of positions at a time."""
+    (batch, outputs, *counts), groups, spatial = shape, op.groups, len(op.windows)
+    weights = channels_last(op.weights()).reshape(groups, outputs // groups, -1).mT
+    depth = weights.shape[1]
+    panels, bias = blas.Panels(weights if groups > 1 else weights[0]), Bias(op.bias)
+    fewest = _FEWEST_POSITIONS if blas.tiles_pay() else _FEWEST_POSITIONS_FOR_THREADS
+    positions = max(4 * CACHED_ITEMS // (groups * depth + outputs), fewest)
+    blocks, padding = list(blocks_of((batch, *counts), positions)), op.padding
+
+    def run(x: Array, addend: Array | None = None) -> Array:
+        view = patches_in(bordered(channels_last(x), padding, op.border), op.windows, counts)
+        out = empty((batch, *counts, outputs))
+        if groups > 1:
+            view = np.moveaxis(view.reshape(*view.shape[:-1], groups, -1), -2, 1 + spatial)
+        addend = None if addend is None else channels_last(addend)
+        for block in blocks:
+            rows, results = contiguous(view[block]), out[block]
+            if groups > 1:
+                grouped = results.reshape(-1, groups, outputs // groups).swapaxes(0, 1)
+                panels.multiply(rows.reshape(-1, groups, depth).swapaxes(0, 1), grouped)
+            else:
+                panels.multiply(rows.reshape(-1, depth), results.reshape(-1, outputs))
+            bias.add_to(results)
+            op.finish(results, None if addend is None else addend[block])
+        return channels_second(out)
+
+    return run
+
+
+def _depthwise(op: Convolution, shape: tuple[int, ...]) -> Convolve:
+    """A weighted sum of shifted copies. Without a stride, whole rows of the input are shifted."""
+    (batch, channels, *counts), spatial = shape, len(op.windows)
+    weights = channels_last(op.weights()[:, 0][None])[0].reshape(-1, channels)
+    cells = list(np.ndindex(*op.filter.shape[2:]))
+    taps = packed(np.repeat(weights[:, None], counts[-1] if spatial > 1 else 1, 1))
+    bias, padding = Bias(op.bias), op.padding
+    blocks = list(blocks_of((batch, *counts), CACHED_ITEMS // channels))
+
+    def run(x: Array, addend: Array | None = None) -> Array:
+        view = patches_in(bordered(channels_last(x), padding, op.border), op.windows, counts)
+        view = np.moveaxis(view, range(1 + spatial, 1 + 2 * spatial), range(spatial))
+        shifted, out = [view[cell] for cell in cells], empty((batch, *counts, channels))
+        addend = None if addend is None else channels_last(addend)
+        for block in blocks:
+            results = np.multiply(shifted[0][block], taps[0], out[block])
+            term = empty(results.shape)
+            for copy, tap in zip(shifted[1:], taps[1:], strict=True):
+                results += np.multiply(copy[block], tap, term)
+            bias.add_to(results)
+            op.finish(results, None if addend is None else addend[block])
+        return channels_second(out)
+
+    return run

@@ -1,0 +1,75 @@
+"""Finds attention, whether it is one call or a product, a softmax and another product."""
+
+from math import prod
+
+import numpy as np
+
+from nnefkit.interpreter.kernels.attention import Attention
+from nnefkit.interpreter.kernels.elementwise import FEWEST_ITEMS
+from nnefkit.interpreter.passes.activations import scaled
+from nnefkit.interpreter.passes.tidying import reshaped, transposed
+from nnefkit.interpreter.program import Program, Rules, shape_of
+from nnefkit.nnef.facts import BOOL, FLOAT32
+from nnefkit.nnef.graph import Node
+from nnefkit.nnef.values import Tensor
+from nnefkit.registry.standard.activations import Softmax
+from nnefkit.registry.standard.binary import ADD, Select
+from nnefkit.registry.standard.products import MatMul
+from nnefkit.registry.tract_transformers.attention import Sdpa, causal_mask
+
+_FEWEST_QUERIES = 8
+_LEAST_SCALE, _GREATEST_SCALE = 1e-6, 1e3
+
+
+def _pays(q: Tensor, keys: int, scale: float) -> bool:
+    *heads, queries, _ = shape_of(q)
+    is_large = queries >= _FEWEST_QUERIES and prod(heads) * queries * keys >= FEWEST_ITEMS
+    return is_large and q.fact.dtype == FLOAT32 and _LEAST_SCALE <= abs(scale) <= _GREATEST_SCALE
+
+
+def _spelt_out(program: Program, node: Node) -> Node | None:
+    if node.op != MatMul():
+        return None
+    weights, v = node.inputs
+    rank, softmax = weights.fact.rank, program.private(weights, Softmax)
+    if not softmax or softmax.op != Softmax(axes=(rank - 1,)):
+        return None
+    total = program.private(softmax.inputs[0], ADD)
+    for scores, *mask in (total.inputs, total.inputs[::-1]) if total else (softmax.inputs,):
+        scores, scale = scaled(program, scores)
+        product = program.private(scores, MatMul)
+        if not product or scores.fact != weights.fact:
+            continue
+        (q, k), op = product.inputs, product.op
+        assert isinstance(op, MatMul)
+        stacks = {shape_of(tensor)[:-2] for tensor in (q, k, v)}
+        if op.transposeA or len(stacks) > 1 or not _pays(q, shape_of(v)[-2], scale):
+            continue
+        if not op.transposeB:
+            k = transposed(program, k, [*range(rank - 2), rank - 1, rank - 2])
+        mask = [reshaped(program, m, (*shape_of(m), *[1] * rank)[:rank]) for m in mask]
+        return program.replacing(node, Attention(scale), q, k, v, *mask)
+    return None
+
+
+def _sdpa(program: Program, node: Node) -> Node | None:
+    op = node.op
+    if type(op) is not Sdpa or op.acc_datum_type.lower() == "f64":
+        return None
+    q, k, v, *masks = node.inputs
+    (queries, width), keys, rank = shape_of(q)[-2:], shape_of(k)[-2], q.fact.rank
+    scale = width**-0.5 if op.scale is None else op.scale
+    if not _pays(q, keys, scale) or any(t.fact.dtype != FLOAT32 for t in (k, v)):
+        return None
+    if any(mask.fact.dtype not in (BOOL, FLOAT32) or mask.fact.rank > rank for mask in masks):
+        return None
+    if op.is_causal:
+        masks = [program.constant(causal_mask(queries, keys))]
+    masks = [reshaped(program, m, (*[1] * rank, *shape_of(m))[-rank:]) for m in masks]
+    if masks and masks[0].fact.dtype == BOOL:
+        sides = (program.constant(np.array(added, FLOAT32)) for added in (0, -np.inf))
+        masks = [program.apply(Select(), shape_of(masks[0]), masks[0], *sides, dtype=FLOAT32)]
+    return program.replacing(node, Attention(scale, blind_is_zero=True), q, k, v, *masks)
+
+
+RULES: Rules = {MatMul.name: [_spelt_out], Sdpa.name: [_sdpa]}

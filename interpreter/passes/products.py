@@ -1,0 +1,74 @@
+"""Brings other products to the forms that have fast kernels."""
+
+from math import prod
+
+import numpy as np
+
+from nnefkit.interpreter.passes.tidying import reshaped, transposed
+from nnefkit.interpreter.program import Program, Rules, shape_of
+from nnefkit.nnef.facts import FLOAT32
+from nnefkit.nnef.graph import Node
+from nnefkit.nnef.operation import Convert
+from nnefkit.nnef.values import Tensor
+from nnefkit.registry.standard.convolution import Conv
+from nnefkit.registry.standard.products import MatMul
+from nnefkit.registry.tract_core.einsum import Einsum
+
+_MOST_WEIGHTS_WIDENED = 1 << 24
+
+
+def _einsum_as_matmul(program: Program, node: Node) -> Tensor | None:
+    """Where two operands have only axes that are batched, summed in both, or kept from one."""
+    op, inputs = node.op, node.inputs
+    if type(op) is not Einsum or len(inputs) != 2 or node.output.fact.dtype.kind != "f":
+        return None
+    extents: dict[str, int] = op.subscripts.extents([t.fact.shape for t in inputs])  # type: ignore[assignment]
+    operands = [
+        (tensor, [c for c, extent in zip(letters, shape_of(tensor), strict=True) if extent != 1])
+        for tensor, letters in zip(inputs, op.subscripts.inputs, strict=True)
+    ]
+    if inputs[0] in program.constants:
+        operands.reverse()
+    (a, left), (b, right) = operands
+    kept = [letter for letter in op.subscripts.output if extents[letter] != 1]
+    batch = [letter for letter in kept if letter in left and letter in right]
+    rows, columns = ([c for c in kept if c not in other] for other in (right, left))
+    summed = [letter for letter in right if letter not in kept]
+    if sorted(left) != sorted({*batch, *rows, *summed}) or len(right) != len(set(right)):
+        return None
+
+    def volume(letters: list[str]) -> int:
+        return prod(extents[letter] for letter in letters)
+
+    def arranged(tensor: Tensor, letters: list[str], first: list[str], last: list[str]) -> Tensor:
+        tensor = reshaped(program, tensor, tuple(extents[letter] for letter in letters))
+        tensor = transposed(program, tensor, [letters.index(c) for c in (*batch, *first, *last)])
+        return reshaped(
+            program, tensor, (*(extents[c] for c in batch), volume(first), volume(last))
+        )
+
+    a, b = arranged(a, left, rows, summed), arranged(b, right, summed, columns)
+    result = program.apply(MatMul(), (*shape_of(a)[:-1], volume(columns)), a, b)
+    letters = [*batch, *rows, *columns]
+    result = reshaped(program, result, tuple(extents[letter] for letter in letters))
+    result = transposed(program, result, [letters.index(letter) for letter in kept])
+    return reshaped(program, result, shape_of(node.output))
+
+
+def _widen_weights(program: Program, node: Node) -> Node | None:
+    """BLAS has no float16, and converting weights at every run takes longer than the product."""
+    if type(node.op) not in (MatMul, Conv) or node.output.fact.dtype != np.float16:
+        return None
+    weights = program.constants.get(node.inputs[1])
+    if weights is None or weights.size > _MOST_WEIGHTS_WIDENED:
+        return None
+    wide = [program.apply(Convert(FLOAT32), shape_of(t), t, dtype=FLOAT32) for t in node.inputs]
+    result = program.apply(node.op, shape_of(node.output), *wide)
+    return program.replacing(node, Convert(node.output.fact.dtype), result)
+
+
+RULES: Rules = {
+    Einsum.name: [_einsum_as_matmul],
+    MatMul.name: [_widen_weights],
+    Conv.name: [_widen_weights],
+}
