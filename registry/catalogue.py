@@ -1,6 +1,7 @@
 """All registries together, as the `Library` through which `nnef/` reaches operations."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
 from importlib import import_module
 from typing import Any, cast
 
@@ -59,7 +60,7 @@ class Catalogue:
         yield STANDARD
         yield from self.own
         yield from map(_built_in, BUILT_IN)
-        yield from map(_installed, _entry_points().values())
+        yield from map(_installed, self._entry_points.values())
 
     def load(self, registry: str) -> None:
         if registry not in _EMPTY:
@@ -112,6 +113,11 @@ class Catalogue:
     def is_metadata(self, fragment: syntax.Fragment) -> bool:
         return fragment.name.name == PROPERTIES
 
+    @cached_property
+    def _entry_points(self) -> dict[str, Any]:
+        points = import_module("importlib.metadata").entry_points(group=ENTRY_POINT_GROUP)
+        return {point.name: point for point in points}
+
     def _owner(self, name: str) -> Registry | None:
         if name not in self._owners:
             owner = next((r for r in self.registries() if name in r.operations), None)
@@ -126,7 +132,7 @@ class Catalogue:
                 return registry
         if name in BUILT_IN:
             return _built_in(name)
-        installed = _entry_points()
+        installed = self._entry_points
         if name in installed:
             return _installed(installed[name])
         known = [*(registry.name for registry in self.own), *BUILT_IN, *installed]
@@ -135,11 +141,6 @@ class Catalogue:
 
 def _built_in(name: str) -> Registry:
     return cast(Registry, import_module(f"nnefkit.registry.{name}").REGISTRY)
-
-
-def _entry_points() -> dict[str, Any]:
-    points = import_module("importlib.metadata").entry_points(group=ENTRY_POINT_GROUP)
-    return {point.name: point for point in points}
 
 
 def _installed(point: Any) -> Registry:

@@ -22,7 +22,10 @@ from nnefkit.registry.standard.activations import Clamp, Relu
 from nnefkit.registry.standard.binary import ADD, DIV, MUL, Binary, Select
 from nnefkit.registry.standard.convolution import Conv
 from nnefkit.registry.standard.joining import Join
+from nnefkit.registry.standard.pooling import Pool
 from nnefkit.registry.standard.products import Linear, MatMul
+from nnefkit.registry.standard.reductions import MaxReduce, MinReduce, SumReduce
+from nnefkit.registry.standard.slicing import Pad
 from nnefkit.registry.standard.sources import Variable
 from nnefkit.registry.standard.unary import Unary
 from nnefkit.registry.tract_core.elementwise import ROUND_EVEN
@@ -36,6 +39,8 @@ from nnefkit.registry.tract_core.types import (
 )
 
 _FLOATS = Fact(FLOAT32, ())
+# tract computes these on their operand's grid, and only then moves to the entry's.
+_KEEPING_THE_GRID = (Pool, SumReduce, MaxReduce, MinReduce, Select, Pad)
 _STORAGE = {(8, False): "u8", (8, True): "i8", (32, True): "i32"}
 _PARAMETERS: dict[str, dict[str, tuple[type, ...]]] = {
     "linear_quantize": {"min": (int, float), "max": (int, float), "bits": (int,)},
@@ -139,7 +144,8 @@ def _computed(
         parts = [_cast(g, _cast(g, part, like), _codes(like)) for part in operands[0]]
         return [_cast(g, g.apply(op, parts), like)]
     results = g.apply_all(op, *map_operands(lambda tensor: _real(g, tensor), operands))
-    like = target or facts[isinstance(op, Select)]
+    like = facts[isinstance(op, Select)]
+    like = target if target and not isinstance(op, _KEEPING_THE_GRID) else like
     return [_cast(g, t, like) if like.grid and t.fact.dtype.kind == "f" else t for t in results]
 
 

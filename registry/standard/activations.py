@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from nnefkit.nnef.builder import Builder
-from nnefkit.nnef.facts import Array, Fact, require_axes, require_float
+from nnefkit.nnef.facts import Array, Fact, require_axes, require_float, widened
 from nnefkit.nnef.values import Tensor
 from nnefkit.registry.declaration import Primitive, primitive
 from nnefkit.registry.registry import Entry
@@ -55,6 +55,7 @@ class LeakyRelu(Primitive):
     alpha: float
 
     def expand(self, g: Builder, x: Tensor) -> Tensor:
+        require_float(x.fact, "x")
         return _below_zero(g, x, g.apply(MUL, x, self.alpha))
 
 
@@ -134,7 +135,7 @@ class Softmax(Primitive):
         return g.apply(DIV, powers, g.apply(SumReduce(axes=self.axes), powers))
 
     def run(self, x: Array) -> Any:
-        wide = x.astype(np.promote_types(x.dtype, np.float32), copy=False)
+        wide = widened(x)
         powers = np.exp(wide - wide.max(self.axes, keepdims=True, initial=-np.inf))
         return np.divide(powers, powers.sum(self.axes, keepdims=True)).astype(x.dtype, copy=False)
 

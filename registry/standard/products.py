@@ -8,7 +8,7 @@ import numpy as np
 from nnefkit.grammar.errors import Error, require
 from nnefkit.nnef import dims
 from nnefkit.nnef.builder import Builder
-from nnefkit.nnef.facts import Array, Fact, broadcast
+from nnefkit.nnef.facts import Array, Fact, broadcast, widened
 from nnefkit.nnef.values import Tensor
 from nnefkit.registry.annotations import Of
 from nnefkit.registry.declaration import Primitive, primitive
@@ -18,9 +18,7 @@ from nnefkit.registry.standard.binary import ADD, common_type
 
 def product(a: Array, b: Array) -> Array:
     """`a @ b` through BLAS, which has no float16."""
-    if a.dtype != np.float16:
-        return np.matmul(a, b)  # type: ignore[no-any-return]
-    return np.matmul(a.astype(np.float32), b.astype(np.float32)).astype(a.dtype)  # type: ignore[no-any-return]
+    return np.asarray(np.matmul(widened(a), widened(b)), a.dtype)
 
 
 @primitive("matmul", "C")

@@ -8,7 +8,16 @@ import numpy as np
 from nnefkit.grammar.errors import require
 from nnefkit.nnef import dims
 from nnefkit.nnef.builder import Builder
-from nnefkit.nnef.facts import BOOL, Array, Dialect, Fact, convert, dtype_named, require_axes
+from nnefkit.nnef.facts import (
+    BOOL,
+    Array,
+    Dialect,
+    Fact,
+    convert,
+    dtype_named,
+    require_axes,
+    widened,
+)
 from nnefkit.nnef.values import Tensor
 from nnefkit.registry.annotations import Implied, IntegerFact, LogicalFact
 from nnefkit.registry.declaration import Primitive, primitive
@@ -33,9 +42,12 @@ class SumReduce(Reduction):
 
     normalize: bool = False
 
+    def infer(self, input: Fact) -> Fact:
+        require(input.dtype.kind in "fiu", f"it takes numbers, but gets {input}", "type")
+        return super().infer(input)
+
     def run(self, input: Array) -> Array:
-        wide = np.float32 if input.dtype == np.float16 else input.dtype
-        total = input.sum(self.axes, wide, keepdims=True)
+        total = widened(input).sum(self.axes, keepdims=True)
         if self.normalize:
             total = total / prod(input.shape[axis] for axis in self.axes)
         return convert(np.asarray(total), input.dtype)

@@ -1,6 +1,7 @@
 """Operations that rearrange a tensor's axes."""
 
-from typing import Self
+from itertools import accumulate
+from typing import Any, Self
 
 import numpy as np
 
@@ -8,6 +9,7 @@ from nnefkit.grammar.errors import Error, require
 from nnefkit.nnef import dims
 from nnefkit.nnef.dims import Dim, Shape, Symbols, show
 from nnefkit.nnef.facts import Array, require_axes
+from nnefkit.nnef.library import Call
 from nnefkit.registry.annotations import AnyFact
 from nnefkit.registry.declaration import Primitive, primitive
 from nnefkit.registry.registry import Entry
@@ -42,11 +44,15 @@ class Reshape(Primitive):
         if not 0 <= start <= end <= len(old):
             raise Error(f"axis_start and axis_count reach outside the shape {show(old)}", "shape")
         new: list[Dim] = list(self.shape)
-        for i in [i for i, dim in enumerate(new) if dim == 0]:
+        kept = [i for i, dim in enumerate(new) if dim == 0]
+        for i in kept:
             require(start + i < len(old), f"0 keeps axis {start + i}, which {show(old)} lacks")
             new[i] = old[start + i]
         require(new.count(-1) <= 1, "only one extent can be -1")
         have, want = dims.volume(old[start:end]), dims.volume(dim for dim in new if dim != -1)
+        if -1 in new and have == want == 0:  # an empty axis that is kept says nothing of the rest
+            have = dims.volume(dim for i, dim in enumerate(old[start:end]) if i not in kept)
+            want = dims.volume(dim for i, dim in enumerate(new) if i not in kept and dim != -1)
         if -1 in new and want != 0:
             new[new.index(-1)] = rest = have // want
             want = want * rest if isinstance(rest, int) else have
@@ -56,12 +62,23 @@ class Reshape(Primitive):
         return (*old[:start], *new, *old[end:])
 
 
-@primitive("squeeze")
-class Squeeze(Primitive):
-    """Remove axes of extent 1."""
-
+@primitive()
+class SingleAxes(Primitive):
     moves_data = True
     axes: tuple[int, ...]
+
+    @classmethod
+    def fields_from(cls, call: Call) -> dict[str, Any]:
+        axes = call.arguments["axes"]
+        if call.dialect == "tract" and len(set(axes)) < len(axes):
+            # tract takes the axes one at a time, so a repeated one reaches its neighbour.
+            axes = tuple(accumulate(sorted(axes), lambda last, axis: max(axis, last + 1)))
+        return {"axes": axes}
+
+
+@primitive("squeeze")
+class Squeeze(SingleAxes):
+    """Remove axes of extent 1."""
 
     def infer(self, input: AnyFact) -> AnyFact:
         require_axes(self.axes, input.rank)
@@ -74,11 +91,8 @@ class Squeeze(Primitive):
 
 
 @primitive("unsqueeze")
-class Unsqueeze(Primitive):
+class Unsqueeze(SingleAxes):
     """Insert axes of extent 1, at the positions that they have in the result."""
-
-    moves_data = True
-    axes: tuple[int, ...]
 
     def infer(self, input: AnyFact) -> AnyFact:
         rank, old = input.rank + len(self.axes), iter(input.shape)

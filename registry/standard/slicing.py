@@ -48,6 +48,10 @@ class Slice(Primitive):
     def bound(self, symbols: Symbols) -> Self:
         # An end that turns out to be 0 means an empty range, not "to the end".
         new = super().bound(symbols)
+        if self.dialect == "tract":  # and a begin that does must not make "to the end" empty
+            rows = zip(self.begin, self.end, new.begin, new.end, strict=True)
+            ends = [_ENDLESS if a != 0 == b == c else d for a, b, c, d in rows]
+            new = new.changed(end=tuple(ends))
         emptied = [b == 0 and a != 0 for a, b in zip(self.end, new.end, strict=True)]
         if not any(emptied) or min(self.stride, default=1) < 0:
             return new

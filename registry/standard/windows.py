@@ -44,7 +44,7 @@ class Window:
         if self.automatic:
             return dims.ceil_divide(extent, self.stride)
         room = self.before + extent + self.after - self.span
-        if dims.negative(room):
+        if dims.negative(room + (self.span == 1)):  # an empty axis may stay empty
             message = f"a window of {self.span} does not fit an extent of {room + self.span}"
             raise Error(f"{message}, padding included", "shape")
         return room // self.stride + 1
