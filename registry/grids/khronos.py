@@ -103,7 +103,7 @@ def _tensor_if_array(g: Builder, value: Value) -> Value:
     if not isinstance(value, list):
         return value
     fact = literal_fact(value, g.dialect)
-    if fact is None or fact.value is None or not fact.value.size:
+    if fact is None or fact.value is None or fact.dtype.kind not in "fi" or not value:
         raise Error("an entry's arrays must hold numbers", "type")
     items = tuple(np.array(value, object).flat)
     return g.apply(

@@ -27,7 +27,7 @@ class Quantizer(Primitive):
     def require_operands(self, x: Fact, **ranges: Tensor) -> None:
         require_float(x, "x")
         for name, tensor in ranges.items():
-            if shapes_differ(broadcast(x.shape, tensor.fact.shape)[: x.rank], x.shape):
+            if shapes_differ(broadcast(x.shape, tensor.fact.shape), x.shape):
                 raise Error(f"'{name}' is {tensor.fact}, which does not broadcast to {x}", "shape")
 
     def decode(self, g: Builder, codes: Tensor, *ranges: Tensor) -> Tensor:

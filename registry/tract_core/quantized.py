@@ -65,7 +65,7 @@ class QuantizedConv(FilterAttributes, Windowed):
     """`conv` on codes. The grids are `a` for the filter, `b` for the input, `c` for the result.
 
     `a`, `c` and the bias may differ by output channel. Without `output_dt`, the result has the
-    input's storage type on the grid `c`.
+    input's type, and if that is quantized, the grid `c`.
     """
 
     handles_grids = True
@@ -102,6 +102,8 @@ class QuantizedConv(FilterAttributes, Windowed):
                 raise Error(f"'{name}' needs {wanted} items, but is {fact}", "shape")
         if self.output_dt:
             return _code_type(self.output_dt).with_shape(shape)
+        if not input.grid:
+            return input.with_shape(shape)
         if c0.value is None or c_scale.value is None or c0.value.size * c_scale.value.size != 1:
             raise Error("without 'output_dt', 'c0' and 'c_scale' must be single constants", "type")
         require(c0.value.dtype != object, "'c0' cannot depend on a symbol", "symbol")
