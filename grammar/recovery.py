@@ -1,4 +1,4 @@
-"""Mends the state of Lark's parser after a syntax error, so that it goes on at the next statement."""
+"""Mends the state of Lark's parser after a syntax error, to go on at the next statement."""
 
 import re
 from collections.abc import Iterator

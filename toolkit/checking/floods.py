@@ -9,6 +9,8 @@ from nnefkit.grammar.errors import Diagnostic
 MOST_OF_A_KIND = 10
 _REST = {
     "missing-weights": "tensor files are missing; --no-weights checks the text alone",
+    "unchecked": "calls cannot be checked",
+    "unknown-argument": "arguments are unknown",
     "unused-tensor": "tensors are never used",
     "unused-fragment": "fragments are never called",
     "unused-weights": "tensor files are never read",

@@ -1,5 +1,6 @@
 """`nnefkit fmt`."""
 
+import io
 import re
 import sys
 from pathlib import Path
@@ -84,7 +85,7 @@ def _format(blob: Blob, check: bool, diff: bool) -> bool:
         if changes:
             click.echo(printable(f"would format {blob.name}"), err=True)
     elif not isinstance(blob, FileBlob):
-        click.echo(encode(text), nl=False)
+        _print_exactly(text)
     elif changes:
         if not blob.is_file(blob.path):
             raise Error("the file changed while it was being formatted", "file", path=blob.name)
@@ -97,11 +98,18 @@ def _is_quantization(source: Source) -> bool:
     return source.name.endswith(".quant") or bool(_STARTS_WITH_ENTRY.match(source.text))
 
 
+def _print_exactly(text: str) -> None:
+    """As UTF-8 with its own line ends, whatever the locale and the system."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8", newline="")
+    sys.stdout.write(text)
+
+
 def _print_diff(source: Source, text: str) -> None:
     """Byte for byte, so that `patch` takes it; only for a terminal is it made harmless."""
     lines = layout_diff(printable(source.name), source.text, text)
     if not sys.stdout.isatty():
-        click.echo(encode("".join(lines)), nl=False)
+        _print_exactly("".join(lines))
         return
     for line in lines:
         shown = printable(line.rstrip("\r\n").expandtabs())
