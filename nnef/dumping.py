@@ -1,8 +1,11 @@
 """Prints the nodes of a flat graph as statements, through their dumpers."""
 
+import math
 import re
+from collections import UserString
 from collections.abc import Callable, Iterable
 
+import numpy as np
 from attrs import define, field
 
 from nnefkit.grammar.errors import Error
@@ -11,9 +14,11 @@ from nnefkit.nnef import dims
 from nnefkit.nnef.graph import Graph, Node
 from nnefkit.nnef.library import Quantization
 from nnefkit.nnef.operation import Literal, Measure, Nested
-from nnefkit.nnef.values import Tensor, spell
+from nnefkit.nnef.values import Tensor, Value, spell
 
 INDENT = "    "
+MISREAD_BY_TRACT = re.compile("inf|true|false")
+"""tract takes a name that starts so for a literal, unless it is quoted."""
 _QUOTED_NAME = re.compile(r'i"(?:[^"\\]|\\.)*"')
 
 
@@ -50,7 +55,7 @@ class Dumper:
         return newline.join([heading, "{", *body, "}"])
 
     def _statement(self, node: Node) -> str:
-        op, target = node.op, ", ".join([spell_name(tensor.name) for tensor in node.outputs])
+        op, target = node.op, ", ".join(map(self._tensor, node.outputs))
         if isinstance(op, Literal):
             value = self._literal(op)
         else:
@@ -60,10 +65,12 @@ class Dumper:
             signature, arguments, by_position = dumped.signature, [], True
             for parameter in signature.parameters:
                 given = dumped.arguments.get(parameter.name)
+                if parameter.default == [] and given == []:  # tract aborts on an empty stride
+                    given = None
                 by_position = by_position and parameter.is_operand and given is not None
                 if given is not None:
                     keyword = "" if by_position else f"{parameter.name} = "
-                    arguments.append(keyword + spell(given, self._tensor))
+                    arguments.append(keyword + self._spell(given))
             generic = f"<{dumped.generic}>" if dumped.generic else ""
             value = f"{spell_name(signature.name)}{generic}({', '.join(arguments)})"
             if len(signature.results) > 1 and len(node.outputs) > 1:
@@ -83,14 +90,32 @@ class Dumper:
             if value.ndim:
                 raise Error("NaN cannot be written in an array", "unwritable")
             return "(0.0 / 0.0)"
-        return spell(value)
+        return self._spell(value)
+
+    def _spell(self, value: Value) -> str:
+        # Khronos's parser has no `inf`, but reads a number that is too large as that.
+        return spell(
+            _without_inf(value) if self.graph.dialect == "khronos" else value, self._tensor
+        )
 
     def _tensor(self, tensor: Tensor) -> str:
+        if self.graph.dialect == "tract" and MISREAD_BY_TRACT.match(tensor.name):
+            return "i" + spell_string(tensor.name, '"')
         if tensor.name:
             return spell_name(tensor.name)
         op = self.graph.producers[tensor].op
         assert isinstance(op, Literal)
         return self._literal(op)
+
+
+def _without_inf(value: Value) -> Value:
+    if isinstance(value, np.ndarray):
+        return _without_inf(list(value) if value.ndim else value[()])
+    if isinstance(value, list):
+        return [_without_inf(item) for item in value]
+    if isinstance(value, float | np.floating) and math.isinf(value):
+        return UserString("1e999" if value > 0 else "-1e999")  # printed as it is, without quotes
+    return value
 
 
 def dump_entry(name: str, entry: Quantization) -> str:

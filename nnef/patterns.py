@@ -1,15 +1,22 @@
 """Matches a pattern of operations against the nodes that produce a tensor."""
 
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, Protocol
 
 from attrs import frozen
 
-from nnefkit.nnef.graph import Graph, Node
+from nnefkit.nnef.graph import Node
 from nnefkit.nnef.values import Tensor
 
 Match = dict[str, Any]
 """What a pattern's names stand for: a tensor for a plain name, a node for an `Op`'s `name`."""
+
+
+class Wiring(Protocol):
+    """A graph, or a pass that is building one."""
+
+    @property
+    def producers(self) -> Mapping[Tensor, Node]: ...
 
 
 @frozen
@@ -48,12 +55,12 @@ def either(*choices: Pattern) -> Either:
     return Either(choices)
 
 
-def match(graph: Graph, pattern: Pattern, tensor: Tensor) -> Match | None:
+def match(graph: Wiring, pattern: Pattern, tensor: Tensor) -> Match | None:
     return next(matches(graph, pattern, tensor), None)
 
 
 def matches(
-    graph: Graph, pattern: Pattern, tensor: Tensor, found: Match | None = None
+    graph: Wiring, pattern: Pattern, tensor: Tensor, found: Match | None = None
 ) -> Iterator[Match]:
     """Every way in which the pattern fits, given the names in `found`."""
     found = found or {}
@@ -76,7 +83,7 @@ def matches(
 
 
 def _all(
-    graph: Graph, patterns: Sequence[Pattern], tensors: Sequence[Tensor], found: Match
+    graph: Wiring, patterns: Sequence[Pattern], tensors: Sequence[Tensor], found: Match
 ) -> Iterator[Match]:
     if not patterns:
         yield found

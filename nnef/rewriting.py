@@ -5,8 +5,9 @@ from typing import Any
 
 from attrs import define, frozen
 
-from nnefkit.grammar.errors import Error
+from nnefkit.grammar.errors import Error, printable
 from nnefkit.grammar.parser import collector_paused
+from nnefkit.grammar.source import Span
 from nnefkit.nnef import dims
 from nnefkit.nnef.assertions import Assertion
 from nnefkit.nnef.builder import Builder
@@ -86,12 +87,14 @@ class Rule:
     """Replaces nodes whose operation is one of `roots`: names or classes.
 
     `replace` gets a copier and an old node, and returns the new results. It may look at
-    `copier.source` around the node, and raise `Declined`.
+    `copier.source` around the node, and raise `Declined`. `purpose` says what is amiss with a node
+    that the rule replaces.
     """
 
     name: str
     roots: tuple[str | type[Operation], ...]
     replace: Callable[[Copier, Node], Any]
+    purpose: str = ""
 
     def matches(self, op: Operation) -> bool:
         return any(op.name == r if isinstance(r, str) else isinstance(op, r) for r in self.roots)
@@ -105,6 +108,22 @@ class Outcome:
     name: str
     origin: Origin
     reason: str | None = None
+    verb: str = "rewritten"
+    remark: str | None = None
+
+    @property
+    def span(self) -> Span | None:
+        """The outermost call, since one fragment may serve many statements."""
+        return self.origin.chain()[-1].span
+
+    @property
+    def line(self) -> int | None:
+        return self.span.line if self.span else None
+
+    def __str__(self) -> str:
+        place = f"{self.span.source.name}:{self.line}: " if self.span else ""
+        result = self.verb if self.reason is None else f"not {self.verb}: {self.reason}"
+        return printable(f"{place}{self.name}: {result}" + f"; {self.remark}" * bool(self.remark))
 
 
 @define
@@ -118,14 +137,17 @@ class Rewritten:
 
 
 def rewrite(graph: Graph, rules: Sequence[Rule], library: Library | None = None) -> Rewritten:
-    """One pass, bodies included. At each node the first rule that does not decline is applied."""
+    """One pass. At each node the first rule that does not decline is applied.
+
+    It enters the bodies that are fragments; a submodel has files of its own, and stays as it is.
+    """
     copier, outcomes = Copier(graph, library), list[Outcome]()
     with collector_paused():
         for node in graph.nodes:
             if _replaced(copier, node, rules, outcomes):
                 continue
             op = node.op
-            if isinstance(op, Nested):
+            if isinstance(op, Nested) and op.body_is_fragment:
                 inner = rewrite(op.body, rules, library)
                 op = op.with_body(inner.graph)
                 outcomes += inner.outcomes

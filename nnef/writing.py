@@ -3,7 +3,7 @@
 import re
 from bisect import bisect_left
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 
 from nnefkit.grammar import syntax
 from nnefkit.grammar.edits import Edit, apply_edits, indent_at, removal
@@ -14,6 +14,7 @@ from nnefkit.nnef.dumping import INDENT, Dumper, dump_entry
 from nnefkit.nnef.files import GRAPH, QUANT, label_path
 from nnefkit.nnef.graph import Graph, Node
 from nnefkit.nnef.headings import extension_edits
+from nnefkit.nnef.library import Library
 from nnefkit.nnef.names import Names
 from nnefkit.nnef.operation import Nested
 from nnefkit.nnef.text_model import TextModel
@@ -28,17 +29,21 @@ def write(
     new: Graph,
     may_keep: MayKeep = lambda statement: True,
     fragments: Mapping[str, str | None] | None = None,
+    comments: bool = False,
 ) -> TextModel:
     """The model whose text says `new`, given `old`, the graph that its text says now.
 
     A statement keeps its text if its nodes print as before and `may_keep` agrees; any other is
     replaced by its nodes. `fragments` sets the text of whole fragments by name, or removes them.
+    With `comments`, a fragment that goes leaves its comments behind.
     """
     with collector_paused():
         writer = _Writer(model, old, new, may_keep)
         if writer.is_captured():
             writer = _Writer(model, old, new, lambda statement: False)
-        text = apply_edits(model.document.source.text, writer.edits(dict(fragments or {})))
+        text = apply_edits(
+            model.document.source.text, writer.edits(dict(fragments or {}), comments)
+        )
         files = model.files.changed({GRAPH: text, **writer.weights(), **writer.quantization()})
         return TextModel.parse(files, new.library, new.dialect)
 
@@ -63,14 +68,14 @@ class _Writer:
         printed += [n for o in printed if isinstance(o.op, Nested) for n in o.op.body.all_nodes()]
         return any(node.op.name in self.retained for node in printed)
 
-    def edits(self, fragments: dict[str, str | None]) -> list[Edit]:
+    def edits(self, fragments: dict[str, str | None], comments: bool) -> list[Edit]:
         dumper, edits = Dumper(self.new, self._name_body), []
         for index, group in enumerate(self.groups):
             if index in self.kept:
                 dumper.statements(node for node in group if not node.outputs)
             else:
                 edits.append(self._replacement(self.statements[index], dumper.statements(group)))
-        edits += self._fragment_edits(fragments) + self._interface_edits()
+        edits += self._fragment_edits(fragments, comments) + self._interface_edits()
         return edits + extension_edits(self.document, self.old, self.new, self._mentioned())
 
     def weights(self) -> dict[str, Blob | None]:
@@ -85,14 +90,16 @@ class _Writer:
 
     def quantization(self) -> dict[str, str | None]:
         before, after = _entries(self.old), _entries(self.new)
-        if before == after:
-            return {}
         document = self.model.quantization
+        if not after and not document:
+            return {}
         text, edits = document.source.text if document else "", []
         for entry in document.entries if document else ():
             name = entry.name.name
             if before.get(name) == after.get(name) and (
-                name in after or name not in self.new.tensors
+                name in after
+                or self.old.dialect == self.new.dialect
+                and (name not in self.new.tensors or name in self.old.tensors)
             ):
                 after.pop(name, None)
             elif name in after:
@@ -103,6 +110,8 @@ class _Writer:
         if after and text and not text.endswith(("\n", "\r")):
             text += self.newline
         text += "".join(line + self.newline for line in after.values())
+        if document and text == document.source.text:
+            return {}
         return {QUANT: text if text.strip() else None}
 
     def _keepable(self, may_keep: MayKeep) -> set[int]:
@@ -132,26 +141,15 @@ class _Writer:
         return kept
 
     def _reachable(self, roots: Iterable[syntax.Syntax]) -> set[str]:
-        """The fragments that some statements call, name as a scan body, or reach by operator."""
+        """The fragments that some statements need, directly or not."""
         fragments = {f.name.name: f for f in reversed(self.document.fragments)}
         pending, found = list(roots) if fragments else [], set()
         while pending:
-            for node in syntax.walk(pending.pop()):
-                for name in self._callees(node):
-                    if name in fragments and name not in found:
-                        found.add(name)
-                        pending.append(fragments[name])
+            for name in fragment_names_in(pending.pop(), self.old.library):
+                if name in fragments and name not in found:
+                    found.add(name)
+                    pending.append(fragments[name])
         return {name for name in found if fragments[name].body}
-
-    def _callees(self, node: syntax.Syntax) -> list[str]:
-        operator = self.old.library.operator
-        if isinstance(node, syntax.Call):
-            return [node.callee.name]
-        if isinstance(node, syntax.Chain):
-            return [operator(symbol, 2) for symbol in node.operators if symbol != "in"]
-        if isinstance(node, syntax.Unary):
-            return [operator(node.operator, 1)]
-        return [node.value] if isinstance(node, syntax.String) else []
 
     def _mentioned(self) -> set[str]:
         """The names and callees in all text that stays."""
@@ -183,11 +181,14 @@ class _Writer:
             self.bodies[name] = dumper.fragment(name, self.newline)
         return self._named_bodies[key]
 
-    def _replacement(self, statement: syntax.Assignment, lines: list[str]) -> Edit:
+    def _comments_in(self, node: syntax.Syntax) -> list[str]:
         comments = self.document.comments
-        first = bisect_left(comments, statement.start, key=lambda comment: comment.start)
-        last = bisect_left(comments, statement.end, key=lambda comment: comment.start)
-        lines = [comment.text for comment in comments[first:last]] + lines
+        first = bisect_left(comments, node.start, key=lambda comment: comment.start)
+        last = bisect_left(comments, node.end, key=lambda comment: comment.start)
+        return [comment.text for comment in comments[first:last]]
+
+    def _replacement(self, statement: syntax.Syntax, lines: list[str]) -> Edit:
+        lines = self._comments_in(statement) + lines
         if not lines:
             return removal(self.text, statement.start, statement.end)
         indent = indent_at(self.document.source, statement.start)
@@ -198,13 +199,18 @@ class _Writer:
             between.join(lines) + between * lines[-1].startswith("#"),
         )
 
-    def _fragment_edits(self, given: dict[str, str | None]) -> list[Edit]:
-        edits, texts = [], {**self.bodies, **given}
+    def _fragment_edits(self, given: dict[str, str | None], comments: bool) -> list[Edit]:
+        edits, texts = [], {**given, **{n: given.get(n) or text for n, text in self.bodies.items()}}
         for fragment in self.document.fragments:
             name = fragment.name.name
+            left = self._comments_in(fragment) if comments else []
             if name in texts and (text := texts.pop(name)):
-                edits.append(Edit(fragment.start, fragment.end, text))
-            elif name in given or name in self.bodies or not self._stays(fragment):
+                edits.append(Edit(fragment.start, fragment.end, self.newline.join([*left, text])))
+            elif name not in given and name not in self.bodies and self._stays(fragment):
+                continue
+            elif left:
+                edits.append(self._replacement(fragment, []))
+            else:
                 blank = re.compile(r"[ \t]*(?:(?:\r\n|\r|\n)[ \t]*(?=[\r\n]))*").match(
                     self.text, fragment.end
                 )
@@ -255,6 +261,19 @@ class _Writer:
         return [
             Edit(definition.start, definition.body.start, self.newline.join([*inside, heading, ""]))
         ]
+
+
+def fragment_names_in(root: syntax.Syntax, library: Library) -> Iterator[str]:
+    """The names by which some text may need a fragment: as a call, a scan body or an operator."""
+    for node in syntax.walk(root):
+        if isinstance(node, syntax.Call):
+            yield node.callee.name
+        elif isinstance(node, syntax.Chain):
+            yield from (library.operator(symbol, 2) for symbol in node.operators if symbol != "in")
+        elif isinstance(node, syntax.Unary):
+            yield library.operator(node.operator, 1)
+        elif isinstance(node, syntax.String):
+            yield node.value
 
 
 def _names(tensors: Iterable[Tensor]) -> list[str]:

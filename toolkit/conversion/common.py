@@ -1,0 +1,148 @@
+"""Rules, and parts of rules, that serve both directions."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from nnefkit.conversion.converter import Converter, rule
+from nnefkit.nnef import dims, patterns
+from nnefkit.nnef.dims import Dim
+from nnefkit.nnef.facts import Dialect
+from nnefkit.nnef.graph import Graph, map_operands
+from nnefkit.nnef.operation import Operation
+from nnefkit.nnef.values import Tensor
+from nnefkit.registry.standard.binary import Select
+from nnefkit.registry.standard.shapes import Transpose
+from nnefkit.registry.standard.slicing import Pad, Slice
+from nnefkit.registry.standard.sliding import inside_counts
+from nnefkit.registry.standard.sources import Variable
+from nnefkit.registry.standard.windows import Window, padded
+
+_SWAPPED = patterns.op(
+    Transpose.name,
+    "filter",
+    where=lambda node: node.op == Transpose(axes=(1, 0, *range(2, node.output.fact.rank))),
+)
+
+
+@rule("dialect", Operation)
+def retag(g: Converter, op: Any, *operands: Any) -> Any:
+    """An operation that no earlier rule replaced means the same in the target's dialect."""
+    if getattr(op, "dialect", g.dialect) == g.dialect:
+        return None
+    return g.add(op.changed(dialect=g.dialect), operands).outputs
+
+
+def expanded(g: Converter, op: Operation, *operands: Any) -> Any:
+    return op.expand(g, *operands) if op.implements("expand") else None
+
+
+def with_explicit_casts(g: Converter, op: Operation, *operands: Any) -> Any:
+    """The node with a cast for each operand that it would convert by itself."""
+    wanted = g.node.conversions
+    if not wanted or all(
+        t.fact.dtype == f.dtype for t, f in zip(g.node.inputs, wanted, strict=True)
+    ):
+        return None
+    types = iter(wanted)
+    return g.add(op, map_operands(lambda t: g.cast(t, next(types).dtype), operands)).outputs
+
+
+def inlined(g: Converter, body: Graph, inputs: Sequence[Tensor], folder: str = "") -> list[Tensor]:
+    """A body's results, built in place. A submodel's weights move out of its `folder`."""
+    copies = dict(zip(body.inputs, inputs, strict=True))
+    for node in body.nodes:
+        op = node.op
+        if op.is_input:
+            continue
+        if folder and isinstance(op, Variable):
+            if op.weight is None:
+                raise g.refusal(f"the tensor file for '{op.label}' in '{folder}' is missing")
+            results: Sequence[Tensor] = [g.variable(op.run(), f"{folder}_{op.label}")]
+        else:
+            results = g.add(op, map_operands(copies.__getitem__, node.operands)).outputs
+        copies.update(zip(node.outputs, results, strict=True))
+    return [copies[tensor] for tensor in body.outputs]
+
+
+def plain_slice(op: Slice, shape: dims.Shape, dialect: Dialect) -> Slice:
+    """The same slice with bounds that lie on the axes, in a dialect's terms."""
+    begins, ends = [], []
+    for axis, (first, count, step) in op.ranges(shape).items():
+        last = first + (count - 1) * step
+        if count == 0:
+            begin, end = (0, 0) if dialect == "tract" else (1, 1) if step > 0 else (0, 0)
+        elif step > 0:
+            begin, end = first, last + 1
+        elif dialect == "tract":
+            begin, end = last, first + 1
+        else:  # -1 would name the last item, so the place before the first is counted from the end
+            begin, end = first, last - 1 if last != 0 else -shape[axis] - 1
+        begins.append(begin)
+        ends.append(end)
+    return op.changed(dialect=dialect, begin=tuple(begins), end=tuple(ends))
+
+
+def reads_alike(op: Slice, shape: dims.Shape, dialect: Dialect) -> bool:
+    """Whether the same arguments take the same items in another dialect."""
+    if op.dialect == dialect:
+        return True
+    forward = all(step > 0 for step in op.stride)
+    has_open_end = 0 in op.end
+    if not forward or has_open_end and (0 in op.begin or not set(op.stride) <= {1}):
+        return False
+    return all(count != 0 for _, count, _ in op.ranges(shape).values())
+
+
+def padded_by_index(g: Converter, op: Pad, input: Tensor) -> Tensor:
+    """A border that repeats items, as a list of the items to take on each axis."""
+    for axis, amounts in enumerate(op.padding):
+        if amounts != (0, 0):
+            (extent,) = g.fixed([input.fact.shape[axis]])
+            input = g.take(input, axis, padded(np.arange(extent), [g.fixed(amounts)], op.border))
+    return input
+
+
+def reflects_too_far(op: Pad, shape: dims.Shape) -> bool:
+    spare = {"reflect": 1, "reflect-even": 0}.get(op.border)
+    return spare is not None and any(
+        amount != 0 and dims.negative(extent - spare - amount)
+        for extent, amounts in zip(shape, op.padding, strict=True)
+        for amount in amounts
+    )
+
+
+def swapped_channels(g: Converter, filter: Tensor, groups: int) -> Tensor:
+    """[a, b / groups, ...] as [b, a / groups, ...], which the other dialect's deconv takes."""
+    rows, columns = g.fixed(filter.fact.shape[:2])
+    if rows == groups and columns == 1:
+        return filter
+    if groups == 1:
+        earlier = patterns.match(g, _SWAPPED, filter)
+        return earlier["filter"] if earlier else g.transpose(filter, (1, 0))
+    grouped = g.merge_axes(filter, 0, 1, groups, rows // groups)
+    return g.merge_axes(g.transpose(grouped, (0, 2, 1)), 0, 2)
+
+
+def amounts_of(windows: Sequence[Window]) -> tuple[tuple[Dim, Dim], ...]:
+    return tuple((window.before, window.after) for window in windows)
+
+
+def has_empty_windows(windows: Sequence[Window], shape: dims.Shape) -> bool:
+    """Whether some window lies wholly in the padding."""
+    extents = dims.concrete(shape)
+    return extents is not None and not all(
+        inside_counts([window], [extent]).all()
+        for window, extent in zip(windows, extents, strict=True)
+    )
+
+
+def with_empty_windows(
+    g: Converter, maxima: Tensor, windows: Sequence[Window], shape: dims.Shape, value: float
+) -> Tensor:
+    """The maxima with a value for each window that lies wholly in the padding."""
+    if not has_empty_windows(windows, shape):
+        return maxima
+    is_filled = g.constant(inside_counts(windows, g.fixed(shape)) > 0)
+    return g.apply(Select(), is_filled, maxima, g.number(value, maxima))

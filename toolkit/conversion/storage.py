@@ -1,0 +1,140 @@
+"""Labels and tensor files, in the forms that a peer finds and reads."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from attrs import evolve
+
+from nnefkit.conversion.converter import Converter, rule
+from nnefkit.grammar.edits import Edit, apply_edits
+from nnefkit.grammar.errors import Error
+from nnefkit.grammar.literals import spell_string
+from nnefkit.grammar.source import BYTE_ORDER_MARK
+from nnefkit.nnef import weights
+from nnefkit.nnef.blobs import Blob
+from nnefkit.nnef.facts import BOOL, FLOAT32, INT32, Array, Dialect, DType
+from nnefkit.nnef.files import QUANT, label_path, loose_name
+from nnefkit.nnef.graph import Graph
+from nnefkit.nnef.text_model import TextModel
+from nnefkit.nnef.values import Tensor
+from nnefkit.nnef.weights import Weight
+from nnefkit.registry.grids import unwrapped
+from nnefkit.registry.grids.wrappers import Quantized
+from nnefkit.registry.standard.sources import Variable
+
+_UNFINDABLE = {"tract": re.compile(r"(\A|/)\."), "khronos": re.compile(r"""['"]""")}
+_MINOR_VERSION_OFFSET = 3
+
+
+def _is_found(label: str, weight: Weight, peer: str) -> bool:
+    path, actual = label_path(label), weight.blob.name
+    if path != f"{label.removeprefix('/')}.dat" or _UNFINDABLE[peer].search(label):
+        return False
+    return actual.endswith(path) or not loose_name(actual).endswith(loose_name(path))
+
+
+@rule("label", Variable, Quantized, purpose="the peer would not find the file of this label")
+def label(g: Converter, op: Any, *_: Any) -> Tensor | None:
+    plain = unwrapped(op)
+    if not isinstance(plain, Variable) or not plain.weight:
+        return None
+    if _is_found(plain.label, plain.weight, g.target):
+        return None
+    renamed = plain.changed(label=g.fresh_label(plain.label))
+    moved = Blob(label_path(renamed.label), bytes(plain.weight.blob.read()))
+    renamed = renamed.changed(weight=evolve(plain.weight, blob=moved))
+    return g.apply(renamed if plain is op else op.changed(op=renamed))
+
+
+def tract_reads(weight: Weight) -> bool:
+    """Whether tract takes a tensor file's items for what they are."""
+    if weight.block_format or weight.dtype == BOOL:
+        return True
+    is_signed_by_flag = weight.item_type == weights.UNSIGNED and weight.dtype.kind == "i"
+    return weight.bits == 8 * weight.dtype.itemsize and not is_signed_by_flag
+
+
+def _khronos_reads(weight: Weight) -> bool:
+    forms = {(weights.FLOAT, 32), (weights.FLOAT, 64), (weights.SIGNED, 32), (weights.LOGICAL, 1)}
+    is_first_version = weight.blob.head(weights.HEADER_SIZE)[_MINOR_VERSION_OFFSET] == 0
+    return (weight.item_type, weight.bits) in forms and is_first_version and not weight.block_format
+
+
+def _stored_again(g: Converter, op: Variable, items: Array) -> Tensor:
+    """The variable under the same label, with a file of these items."""
+    fresh = Variable.holding(op.label, Weight.of(items, label_path(op.label)), g.dialect)
+    return g.apply(fresh.changed(may_change=op.may_change))
+
+
+@rule("tensor-file", Variable, purpose="tract would take another type from the tensor file")
+def file_for_tract(g: Converter, op: Variable) -> Tensor | None:
+    if not op.weight or tract_reads(op.weight) and op.weight.dtype == g.node.output.fact.dtype:
+        return None
+    return _stored_again(g, op, op.run())
+
+
+@rule("codes-file", Quantized, purpose="tract needs a file of codes for a quantized variable")
+def codes_for_tract(g: Converter, op: Quantized, *_: Any) -> Tensor | None:
+    plain = op.op
+    if not isinstance(plain, Variable) or not plain.weight:
+        return None
+    if tract_reads(plain.weight) and plain.weight.dtype == g.node.output.fact.dtype:
+        return None
+    codes = g.content(g.node.output)
+    assert codes is not None
+    return g.apply(op.changed(op=plain.changed(weight=Weight.of(codes, label_path(plain.label)))))
+
+
+def khronos_type(g: Converter, items: Array) -> DType:
+    """The type in which the specification's dialect holds these items."""
+    if items.dtype.kind in "iu":
+        if items.size and not (int(items.min()) >= -(2**31) and int(items.max()) < 2**31):
+            raise g.refusal("it holds an integer that does not fit in 32 bits")
+        return INT32
+    if items.dtype not in (FLOAT32, BOOL):
+        kind = "strings" if items.dtype.kind == "U" else f"{items.dtype} items"
+        raise g.refusal(f"it holds {kind}, and there are only float32 scalars")
+    return items.dtype
+
+
+@rule("tensor-file", Variable, purpose="Khronos's tools misread the item type of this tensor file")
+def file_for_khronos(g: Converter, op: Variable) -> Tensor | None:
+    fact = g.node.output.fact
+    if not op.weight:
+        return None
+    if _khronos_reads(op.weight) and fact.dtype.itemsize <= 4 and fact.type_name == op.generic:
+        return None
+    items = op.run()
+    return _stored_again(g, op, items.astype(khronos_type(g, items)))
+
+
+def file_mends(
+    model: TextModel, graph: Graph, target: Dialect
+) -> Iterator[tuple[str, str, str | None]]:
+    """Each other file that tract fails on: its path, the reason, and any text that mends it."""
+    if target != "tract":
+        return
+    if document := model.quantization:
+        text = document.source.text
+        edits = [Edit(0, 1, "")] * text.startswith(BYTE_ORDER_MARK)
+        for name in (entry.name for entry in document.entries):
+            if not text.startswith(('"', 'i"'), name.start):
+                edits.append(Edit(name.start, name.end, spell_string(name.name, '"')))
+        if edits:
+            reason = "tract reads neither a byte order mark nor a name without double quotes"
+            yield QUANT, reason, apply_edits(text, edits)
+    files = model.files
+    used = {files.tensor_path(label) for n in graph.nodes for label in graph.library.stored(n.op)}
+    for path, blob in files.blobs.items():
+        is_loaded = path.endswith(".dat") and not _UNFINDABLE["tract"].search(path)
+        if is_loaded and path not in used and not _loads_in_tract(blob):
+            yield path, "tract fails on this tensor file though nothing uses it; remove it", None
+
+
+def _loads_in_tract(blob: Blob) -> bool:
+    try:
+        weight = Weight.open(blob)
+    except Error:
+        return False
+    return tract_reads(weight) or weight.bits == 8 * weight.dtype.itemsize

@@ -1,0 +1,54 @@
+"""From either dialect to what tract itself loads and computes alike."""
+
+from attrs import evolve
+
+from nnefkit.conversion import storage
+from nnefkit.conversion.common import retag
+from nnefkit.conversion.converter import Converter
+from nnefkit.conversion.tract import operations, sampling, windows
+from nnefkit.nnef.graph import Graph, Node
+from nnefkit.nnef.legalizing import Change
+from nnefkit.nnef.rewriting import Rule
+from nnefkit.recurrent import expansion
+
+RULES = [
+    *(evolve(rule, purpose=operations.LACKS) for rule in expansion.RULES),
+    *(storage.label, storage.file_for_tract, storage.codes_for_tract),
+    *sampling.RULES,
+    *windows.RULES,
+    *operations.RULES,
+    retag,
+]
+_INPUT_ORDER = Rule(
+    "input-order",
+    (),
+    lambda g, node: None,
+    "tract takes the inputs in the order of their statements, not of the graph's heading",
+)
+
+
+class _ToTract(Converter):
+    target = "tract"
+
+
+def convert(graph: Graph, tolerant: bool) -> tuple[Graph, list[Change]]:
+    converter = _ToTract(graph, RULES, graph.library.in_dialect("tract"), tolerant)
+    ordered, moved = _with_inputs_in_order(converter.run())
+    return ordered, converter.changes + [Change(node, _INPUT_ORDER) for node in moved]
+
+
+def _with_inputs_in_order(graph: Graph) -> tuple[Graph, list[Node]]:
+    """An input that stands after a later one of the heading moves up before it."""
+    places = {node: (index, 0) for index, node in enumerate(graph.nodes)}
+    origins, later = {}, None
+    for node in [graph.producers[t] for t in reversed(graph.inputs) if t in graph.producers]:
+        if later and places[node] > places[later]:
+            places[node] = (places[later][0], places[later][1] - 1)
+            statement = graph.nodes[places[node][0]].origin.statement
+            origins[node] = evolve(node.origin, statement=statement)
+        later = node
+    nodes = [
+        evolve(node, origin=origins[node]) if node in origins else node
+        for node in sorted(graph.nodes, key=places.__getitem__)
+    ]
+    return evolve(graph, nodes=nodes), list(origins)

@@ -1,0 +1,224 @@
+"""Standard operations that tract lacks, refuses in some forms, or computes differently."""
+
+from itertools import accumulate
+from typing import Any
+
+from nnefkit.conversion.common import (
+    expanded,
+    inlined,
+    padded_by_index,
+    plain_slice,
+    reads_alike,
+    reflects_too_far,
+    with_explicit_casts,
+)
+from nnefkit.conversion.converter import Converter, rule
+from nnefkit.nnef import dims
+from nnefkit.nnef.dims import Dim
+from nnefkit.nnef.facts import INT64, dtype_named
+from nnefkit.nnef.graph import map_operands
+from nnefkit.nnef.operation import Literal, Operation
+from nnefkit.nnef.values import Tensor
+from nnefkit.registry.standard import REGISTRY as STANDARD
+from nnefkit.registry.standard.activations import Elu, Softplus
+from nnefkit.registry.standard.binary import Binary, Select
+from nnefkit.registry.standard.convolution import Filtering
+from nnefkit.registry.standard.joining import Split, Stack
+from nnefkit.registry.standard.products import MatMul
+from nnefkit.registry.standard.reductions import Reduction
+from nnefkit.registry.standard.shapes import Reshape
+from nnefkit.registry.standard.slicing import Gather, Pad, Slice
+from nnefkit.registry.standard.sources import Cast, Constant, Update
+from nnefkit.registry.tract_core.indexing import TractGather
+from nnefkit.registry.tract_core.submodel import Submodel
+from nnefkit.registry.tract_core.types import TypedCast
+
+LACKS = "tract has no {op}"
+ABSENT_COMPOUNDS = (
+    *("selu", "gelu", "silu", "copy_n", "add_n", "nearest_downsample", "area_downsample"),
+    *("linear_quantize", "min_max_linear_quantize", "zero_point_linear_quantize"),
+    *("logarithmic_quantize", "avg_roi_align", "max_roi_align"),
+)
+# tract builds these from others, so they go wrong wherever one of their parts does.
+BUILT_FROM_PARTS = (
+    *("avg_pool", "rms_pool", "separable_conv", "separable_deconv", "linear", "prelu", "clamp"),
+    *("local_response_normalization", "local_mean_normalization", "mean_reduce", "moments"),
+    *("local_variance_normalization", "local_contrast_normalization"),
+    *("l1_normalization", "l2_normalization", "batch_normalization"),
+)
+_ENDLESS = 2**31 - 1
+
+absent_compound = rule("expand-absent", *ABSENT_COMPOUNDS, purpose=LACKS)(expanded)
+softplus = rule(
+    "stable-softplus", Softplus, purpose="tract's softplus overflows to inf from 89 upward"
+)(expanded)
+
+
+@rule("expand-foreign", Operation, purpose=LACKS)
+def foreign(g: Converter, op: Operation, *operands: Any) -> Any:
+    registry = g.library.registry_of(op.name)
+    if registry is None or registry.startswith("tract_"):
+        return None
+    if not op.implements("expand"):
+        raise g.refusal(f"it is a primitive of the registry {registry}, which tract does not have")
+    return op.expand(g, *operands)
+
+
+@rule("expand-troubled", *BUILT_FROM_PARTS)
+def troubled_compound(g: Converter, op: Operation, *operands: Any) -> Any:
+    before = len(g.changes)
+    results = expanded(g, op, *operands)
+    return results if len(g.changes) > before else None
+
+
+@rule("inline-troubled-submodel", Submodel)
+def troubled_submodel(g: Converter, op: Submodel, inputs: list[Tensor]) -> Any:
+    trial = g.for_body(op.body)
+    trial.run()
+    if not trial.changes:
+        return None
+    return inlined(g, op.body, inputs, op.label)
+
+
+@rule("elu-alpha", Elu, purpose="tract ignores the alpha of elu")
+def elu(g: Converter, op: Elu, x: Tensor) -> Any:
+    return None if op.alpha == 1 else op.expand(g, x)
+
+
+@rule("rcp", "rcp", purpose="tract calls rcp 'recip'")
+def reciprocal(g: Converter, op: Operation, x: Tensor) -> Tensor:
+    return g.apply(STANDARD.operations["recip"], x)  # type: ignore[arg-type]
+
+
+@rule("constant", Constant, purpose=LACKS)
+def constant(g: Converter, op: Constant) -> Tensor:
+    shape = g.node.output.fact.shape
+    if len(op.value) == 1 and dims.volume(shape) != 1:
+        return g.stretch(g.constant(op.changed(shape=(1,) * len(shape)).run()), shape)
+    g.fixed(shape)
+    return g.constant(op.run())
+
+
+@rule("update", Update)
+def update(g: Converter, *_: Any) -> None:
+    raise g.refusal("tract's variables cannot change; pass the state as an input and an output")
+
+
+@rule("cast", Cast, purpose="tract has no cast, only tract_core_cast")
+def cast(g: Converter, op: Cast, input: Tensor) -> Tensor:
+    if op.generic == "integer":
+        return g.apply(TypedCast(to="i64"), input)
+    return g.cast(input, dtype_named(str(op.generic), "tract"))
+
+
+@rule("gather", Gather, purpose="tract has no gather, only tract_core_gather")
+def gather(g: Converter, op: Gather, input: Tensor, indices: Tensor) -> Tensor:
+    return g.apply(TractGather(axis=op.axis), input, indices)
+
+
+@rule("split", Split, purpose=LACKS)
+def split(g: Converter, op: Split, value: Tensor) -> list[Tensor]:
+    unit = value.fact.shape[op.axis] // sum(op.ratios)
+    edges = [unit * edge for edge in accumulate(op.ratios, initial=0)]
+    return [g.part(value, op.axis, *pair) for pair in zip(edges, edges[1:], strict=False)]
+
+
+@rule("slice-meaning", Slice, purpose="tract reads an end of 0 and a negative stride differently")
+def slice_meaning(g: Converter, op: Slice, input: Tensor) -> Tensor | None:
+    shape = input.fact.shape
+    return (
+        None if reads_alike(op, shape, "tract") else g.apply(plain_slice(op, shape, "tract"), input)
+    )
+
+
+@rule("slice-bounds", Slice, purpose="tract fails on a negative begin and on bounds off the axis")
+def slice_bounds(g: Converter, op: Slice, input: Tensor) -> Tensor | None:
+    shape = input.fact.shape
+    if all(map(_takes_bounds, op.begin, op.end, (shape[axis] for axis in op.axes))):
+        return None
+    plain = plain_slice(op, shape, "tract")
+    return g.keep(plain, [input]).output if plain != op else None
+
+
+def _takes_bounds(begin: Dim, end: Dim, extent: Dim) -> bool:
+    if dims.negative(begin) or dims.negative(extent - end) or dims.at_least(end, _ENDLESS):
+        return False
+    counts_from_end = dims.negative(end) or end == 0 and begin != 0
+    return not dims.negative((extent + end if counts_from_end else end) - begin)
+
+
+@rule("pad-crop", Pad, purpose="tract aborts on negative padding")
+def pad_crop(g: Converter, op: Pad, input: Tensor) -> Tensor | None:
+    padding = [g.fixed(pair) for pair in op.padding]
+    if all(amount >= 0 for pair in padding for amount in pair):
+        return None
+    result = g.pad(input, [(max(a, 0), max(b, 0)) for a, b in padding], op.border, op.value)
+    for axis, (before, after) in enumerate(padding):
+        result = g.part(result, axis, max(-before, 0), result.fact.shape[axis] + min(after, 0))
+    return result
+
+
+@rule("pad-mirror", Pad, purpose="tract has no 'reflect-even', and reflects only once")
+def pad_mirror(g: Converter, op: Pad, input: Tensor) -> Tensor | None:
+    is_lacking = op.border == "reflect-even" or reflects_too_far(op, input.fact.shape)
+    return padded_by_index(g, op, input) if is_lacking else None
+
+
+@rule("pad-replicate", Pad, purpose="tract spells the border 'replicate' as 'replicated'")
+def pad_replicate(g: Converter, op: Pad, input: Tensor) -> Tensor | None:
+    return g.apply(op.changed(border="replicated"), input) if op.border == "replicate" else None
+
+
+@rule("reshape-to-rank-0", Reshape, purpose="tract refuses an empty 'shape'")
+def empty_shape(g: Converter, op: Reshape, input: Tensor) -> Tensor | None:
+    if op.shape:
+        return None
+    removed = input.fact.rank - g.node.output.fact.rank
+    return g.squeeze(input, *range(op.axis_start, op.axis_start + removed))
+
+
+@rule("ascending-axes", Reduction, purpose="tract takes the axes of {op} in ascending order only")
+def ascending_axes(g: Converter, op: Reduction, input: Tensor) -> Tensor | None:
+    axes = tuple(sorted(op.axes))
+    return None if axes == op.axes else g.apply(op.changed(axes=axes), input)
+
+
+@rule("literal", Literal)
+def literal(g: Converter, op: Literal) -> Tensor | None:
+    """A lone integer, which tract reads as a dimension."""
+    value = op.fact.value
+    if value is None or value.ndim or op.fact.tdim or op.fact.dtype.kind != "i":
+        return None
+    return g.tensor(int(value))
+
+
+@rule("integer-operand", Operation, purpose="tract reads a lone integer as a dimension")
+def integer_operand(g: Converter, op: Operation, *operands: Any) -> Any:
+    if g.source.dialect == "tract" or not (op.moves_data or isinstance(op, Select | Stack)):
+        return None
+    if not any(tensor.fact.tdim for tensor in g.node.inputs):
+        return None
+    typed = TypedCast(to="i64")
+    return g.add(
+        op, map_operands(lambda t: g.apply(typed, t) if t.fact.tdim else t, operands)
+    ).outputs
+
+
+@rule("mixed-types", Select, Stack, MatMul, Filtering, Binary, purpose="tract needs one type here")
+def mixed_types(g: Converter, op: Operation, *operands: Any) -> Any:
+    facts = [tensor.fact for tensor in g.node.inputs]
+    if isinstance(op, Binary) and not any(fact.tdim for fact in facts):
+        return None
+    if isinstance(op, Binary) and g.node.conversions and g.node.conversions[0].dtype == INT64:
+        return None
+    if isinstance(op, Filtering) and facts[0].dtype == facts[1].dtype:
+        return None
+    return with_explicit_casts(g, op, *operands)
+
+
+RULES = [
+    *(foreign, absent_compound, troubled_compound, troubled_submodel, softplus, elu, reciprocal),
+    *(constant, update, cast, gather, split, slice_meaning, slice_bounds),
+    *(pad_crop, pad_mirror, pad_replicate, empty_shape, ascending_axes),
+    *(literal, integer_operand, mixed_types),
+]

@@ -1,0 +1,246 @@
+"""Convolutions and pools in the forms that tract computes as the specification does."""
+
+from collections.abc import Sequence
+from math import inf, prod
+from typing import Any
+
+import numpy as np
+from attrs import evolve
+
+from nnefkit.conversion.common import (
+    amounts_of,
+    has_empty_windows,
+    swapped_channels,
+    with_empty_windows,
+)
+from nnefkit.conversion.converter import Converter, rule
+from nnefkit.conversion.debox import normalized_debox
+from nnefkit.nnef import dims
+from nnefkit.nnef.values import Tensor
+from nnefkit.registry.standard.binary import ADD, DIV
+from nnefkit.registry.standard.convolution import Conv, Deconv, Filtering
+from nnefkit.registry.standard.pooling import Box, Debox, Pool
+from nnefkit.registry.standard.sampling import IndexedMaxPool, MaxPool
+from nnefkit.registry.standard.sliding import acting, inside_counts
+from nnefkit.registry.standard.windows import Window
+
+_PLAIN_BORDERS = ("constant", "ignore")
+_BORDER = "tract aborts on {op} with negative padding or with a border that repeats items"
+_REVERSE = "tract refuses or ignores this border, padding or output_shape of {op}"
+
+
+def _crops(windows: Sequence[Window]) -> bool:
+    return any(dims.negative(amount) for pair in amounts_of(windows) for amount in pair)
+
+
+def _pads(windows: Sequence[Window]) -> bool:
+    return any(pair != (0, 0) for pair in amounts_of(windows))
+
+
+def _unpadded(windows: Sequence[Window]) -> dict[str, Any]:
+    return {"border": "constant", "padding": ((0, 0),) * len(windows)}
+
+
+@rule("conv-rank-2", Filtering, purpose="tract needs a spatial axis for {op}")
+def without_spatial_axes(g: Converter, op: Any, input: Tensor, filter: Tensor, bias: Tensor) -> Any:
+    if input.fact.rank > 2:
+        return None
+    wider = op.changed(padding=((0, 0),))
+    if isinstance(op, Deconv):
+        wider = wider.changed(output_shape=(), groups=op.group_count(input.fact, filter.fact))
+    return g.squeeze(g.apply(wider, g.unsqueeze(input, 2), g.unsqueeze(filter, 2), bias), 2)
+
+
+@rule("conv-border", Conv, purpose=_BORDER)
+def conv_border(g: Converter, op: Conv, input: Tensor, filter: Tensor, bias: Tensor) -> Any:
+    windows = op.windows(input.fact, filter.fact)
+    if op.border == "constant" and not _crops(windows):
+        return None
+    input = g.pad(input, amounts_of(windows), op.border)
+    return g.apply(op.changed(**_unpadded(windows[2:])), input, filter, bias)
+
+
+@rule("conv-groups", Conv, purpose="tract refuses groups = 0 with a channel multiplier")
+def conv_groups(g: Converter, op: Conv, input: Tensor, filter: Tensor, bias: Tensor) -> Any:
+    if op.groups or filter.fact.shape[0] == input.fact.shape[1]:
+        return None
+    (groups,) = g.fixed([input.fact.shape[1]])
+    return g.apply(op.changed(groups=groups), input, filter, bias)
+
+
+@rule("deconv-filter", Deconv, purpose="tract reads the filter of deconv as [out, in, ...]")
+def deconv_filter(g: Converter, op: Deconv, input: Tensor, filter: Tensor, bias: Tensor) -> Any:
+    if op.dialect == "tract":
+        return None
+    (groups,) = g.fixed([op.group_count(input.fact, filter.fact)])
+    swapped = swapped_channels(g, filter, groups)
+    if swapped is filter:
+        return None
+    return g.apply(op.changed(dialect="tract", groups=groups), input, swapped, bias)
+
+
+def _reverses_alike(op: Deconv | Debox, windows: Sequence[Window], input: Tensor) -> bool:
+    """Whether tract places these windows of a reverse operation as the specification does."""
+    if op.border != "constant" or any(min(pair) < 0 for pair in op.padding):
+        return False
+    if not op.padding:
+        return not op.output_shape and all(window.span > window.stride for window in windows)
+    if not op.output_shape or len(op.output_shape) == len(windows):
+        return not op.output_shape or dims.concrete(input.fact.shape) is not None
+    return amounts_of(windows) == op.padding
+
+
+def _with_margins(
+    g: Converter, input: Tensor, windows: Sequence[Window], border: str
+) -> tuple[Tensor, list[Window]]:
+    """A reverse operation's input with as much border as reaches the result, and its windows."""
+    if border in _PLAIN_BORDERS:
+        return input, list(windows)
+    margins, wider = [], []
+    for window in windows:
+        sides, step = g.fixed((window.before, window.after)), window.stride
+        before, after = (max((window.span - 1 - side) // step, 0) for side in sides)
+        margins.append((before, after))
+        wider.append(evolve(window, before=sides[0] + before * step, after=sides[1] + after * step))
+    return g.pad(input, margins, border), wider
+
+
+def _split_padding(g: Converter, windows: Sequence[Window]) -> tuple[Any, Any]:
+    """What a reverse operation crops of its result, and the zeros that it adds to it."""
+    pairs = [g.fixed(pair) for pair in amounts_of(windows)]
+    return tuple(tuple((max(s * a, 0), max(s * b, 0)) for a, b in pairs) for s in (1, -1))  # type: ignore[return-value]
+
+
+def _reversed(
+    g: Converter, op: Any, windows: Sequence[Window], first_axis: int, input: Tensor, *others: Any
+) -> Tensor:
+    """A reverse operation with explicit padding, a constant border and no output_shape."""
+    input, windows = _with_margins(g, input, windows, op.border)
+    cropped, zeros = _split_padding(g, windows)
+    whole = [
+        w.reverse_count(n) + w.before + w.after
+        for w, n in zip(windows, input.fact.shape, strict=True)
+    ]
+    if any(dims.at_least(a + b, n) for (a, b), n in zip(cropped, whole, strict=True)):
+        # tract cannot crop everything away, which is asked where the zeros are all that is left.
+        cropped, zeros = ((0, 0),) * len(windows), [(-a, -b) for a, b in amounts_of(windows)]
+    plain = op.changed(border="constant", padding=cropped[first_axis:], output_shape=())
+    return g.pad(g.apply(plain, input, *others), zeros)
+
+
+@rule("deconv-geometry", Deconv, purpose=_REVERSE)
+def deconv_geometry(g: Converter, op: Deconv, input: Tensor, filter: Tensor, bias: Tensor) -> Any:
+    windows = op.windows(input.fact, filter.fact)
+    if _reverses_alike(op, windows[2:], input):
+        return None
+    (groups,) = g.fixed([op.group_count(input.fact, filter.fact)])
+    op = op.changed(groups=groups)
+    if op.border == "constant" and not _crops(windows) or _is_zero(bias):
+        return _reversed(g, op, windows, 2, input, filter, bias)
+    result = _reversed(g, op, windows, 2, input, filter, 0.0)
+    return g.apply(ADD, result, g.reshape(bias, (1, dims.volume(bias.fact.shape))))
+
+
+def _is_zero(tensor: Tensor) -> bool:
+    return tensor.fact.value is not None and not tensor.fact.value.any()
+
+
+debox_normalize = rule("debox-normalize", Debox, purpose="tract ignores 'normalize' of debox")(
+    normalized_debox
+)
+
+
+@rule("debox-geometry", Debox, purpose=_REVERSE)
+def debox_geometry(g: Converter, op: Debox, input: Tensor) -> Tensor | None:
+    windows = op.windows(input.fact)
+    return None if _reverses_alike(op, windows, input) else _reversed(g, op, windows, 0, input)
+
+
+@rule("max-pool-index", IndexedMaxPool, purpose="tract counts the index over the whole plane")
+def max_pool_index(g: Converter, op: IndexedMaxPool, input: Tensor) -> Any:
+    if op.dialect == "tract":
+        windows = op.windows(input.fact)
+        is_plain = op.border in _PLAIN_BORDERS and not _crops(windows)
+        if is_plain and not _reaches_channels(windows):
+            return None
+        raise g.refusal("tract has no such border or window, and its index no other expression")
+    index = op.sampled(g, input)[1]
+    return g.apply(MaxPool(**op.geometry(), dialect=op.dialect), input), index
+
+
+@rule("pool-border", Box, MaxPool, purpose=_BORDER)
+def pool_border(g: Converter, op: Box | MaxPool, input: Tensor) -> Tensor | None:
+    windows = op.windows(input.fact)
+    if op.border in _PLAIN_BORDERS and not _crops(windows):
+        return None
+    return _padded_first(g, op, input)
+
+
+@rule("max-pool-zeros", MaxPool, purpose="tract's max_pool ignores a 'constant' border")
+def max_pool_zeros(g: Converter, op: MaxPool, input: Tensor) -> Tensor | None:
+    counts = op.effective_border == "constant" and _pads(op.windows(input.fact))
+    return _padded_first(g, op, input) if counts else None
+
+
+@rule("max-pool-empty", MaxPool, purpose="tract gives no -inf for a window of padding alone")
+def max_pool_empty(g: Converter, op: MaxPool, input: Tensor) -> Tensor | None:
+    windows, shape = op.windows(input.fact), input.fact.shape
+    if op.dialect == "tract" or not has_empty_windows(windows, shape):
+        return None
+    return with_empty_windows(g, g.apply(op.changed(dialect="tract"), input), windows, shape, -inf)
+
+
+def _padded_first(g: Converter, op: Box | MaxPool, input: Tensor) -> Tensor:
+    windows, shape = op.windows(input.fact), input.fact.shape
+    is_max = isinstance(op, MaxPool)
+    border = op.effective_border if isinstance(op, MaxPool) else op.border
+    if border != "ignore":
+        return g.apply(op.changed(**_unpadded(windows)), g.pad(input, amounts_of(windows), border))
+    whole = g.pad(input, amounts_of(windows), "constant", -inf if is_max else 0.0)
+    if isinstance(op, MaxPool):
+        maxima = g.apply(op.changed(**_unpadded(windows)), whole)
+        lowest = -inf if op.dialect == "khronos" else float(np.finfo(input.fact.dtype).min)
+        return with_empty_windows(g, maxima, windows, shape, lowest)
+    total = g.apply(op.changed(**_unpadded(windows), normalize=False), whole)
+    if not op.normalize:
+        return total
+    counts = inside_counts(windows, g.fixed(shape))
+    return g.apply(DIV, total, g.constant(counts, input.fact.dtype))
+
+
+@rule("pool-empty-mean", Box, purpose="tract has no mean for a window of padding alone")
+def empty_mean(g: Converter, op: Box, input: Tensor) -> Tensor | None:
+    is_mean = op.normalize and op.border == "ignore"
+    if is_mean and has_empty_windows(op.windows(input.fact), input.fact.shape):
+        return _padded_first(g, op, input)
+    return None
+
+
+def _reaches_channels(windows: Sequence[Window]) -> bool:
+    first_two = windows[:2]
+    return len(windows) < 3 or bool(acting(first_two)) or prod(w.dilation for w in first_two) > 1
+
+
+@rule("pool-leading-axes", Box, MaxPool, purpose="tract drops a window on the first two axes")
+def leading_axes(g: Converter, op: Pool, input: Tensor) -> Tensor | None:
+    windows, shape = op.windows(input.fact), input.fact.shape
+    if not _reaches_channels(windows) and isinstance(shape[1], int):
+        return None
+    # A window on axis 1 needs one more axis before it, and one on axis 0 needs two.
+    added = 2 if len(shape) < 2 or acting(windows[:1]) or windows[0].dilation > 1 else 1
+    added, ones = (3, (1,) * 3) if not shape else (added, (1,) * added)
+    wider = op.changed(
+        size=ones + op.size,
+        stride=op.stride and ones + op.stride,
+        dilation=op.dilation and ones + op.dilation,
+        padding=op.padding and ((0, 0),) * added + op.padding,
+    )
+    axes = range(added) if added > 1 else [1]
+    return g.squeeze(g.apply(wider, g.unsqueeze(input, *axes)), *axes)
+
+
+RULES = [
+    *(without_spatial_axes, conv_border, conv_groups, deconv_filter, deconv_geometry),
+    *(debox_normalize, debox_geometry, max_pool_index, pool_border, max_pool_zeros),
+    *(max_pool_empty, empty_mean, leading_axes),
+]
