@@ -4,6 +4,8 @@ Rules fit the flat graph to the peer. A statement whose nodes they leave alone k
 unless the peer's parser would refuse or misread it.
 """
 
+from collections.abc import Mapping
+
 from nnefkit.conversion.peers import READERS, converted
 from nnefkit.conversion.storage import file_mends
 from nnefkit.grammar.edits import apply_edits
@@ -22,11 +24,17 @@ def convert_graph(graph: Graph, dialect: Dialect) -> Graph:
 
 def to_dialect(text: TextModel, graph: Graph, dialect: Dialect) -> TextModel:
     """The model as the dialect's peer reads it, given its text and the graph that this says."""
-    new, reader = convert_graph(graph, dialect), READERS[dialect](text, graph)
-    refused = dict[str, str | None].fromkeys(reader.fragment_objections)
-    written = write(
-        text, graph, new, lambda statement: not reader.objection(statement), refused, comments=True
-    )
+    return write_for_peer(text, graph, convert_graph(graph, dialect))
+
+
+def write_for_peer(
+    text: TextModel, old: Graph, new: Graph, fragments: Mapping[str, str | None] | None = None
+) -> TextModel:
+    """`writing.write`, keeping only text that the peer of the new graph's dialect reads alike."""
+    dialect = new.dialect
+    reader = READERS[dialect](text, old)
+    fragments = {**dict.fromkeys(reader.fragment_objections), **(fragments or {})}
+    written = write(text, old, new, lambda s: not reader.objection(s), fragments, comments=True)
     changes: dict[str, str] = {}
     if edits := [mend.edit for mend in READERS[dialect](written, new).mends()]:
         changes[GRAPH] = apply_edits(written.document.source.text, edits)
