@@ -39,7 +39,7 @@ class Rounded(Quantized):
     def expand(self, g: Builder, *operands: Any) -> list[Tensor]:
         op = self.op
         if isinstance(op, Variable) and op.holds_codes and (entry := self.entries[0]):
-            codes = g.apply(op.changed(generic="integer"))
+            codes = g.apply(op.changed(generic="integer", holds_codes=False))
             codes = g.apply(Cast(dialect=g.dialect, generic="scalar"), codes)
             quantizer, ranges = _quantizer(g, entry, codes)
             return [quantizer.decode(g, codes, *ranges)]

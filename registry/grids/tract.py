@@ -76,13 +76,14 @@ def entry_type(entry: Quantization) -> Fact:
     with np.errstate(all="ignore"):
         low, high = np.float32(given["min"]), np.float32(given["max"])
         scale = (high - low) / 255
-        return quantized_type(storage, int(convert(-(low + high) / 2 / scale, INT32)), scale)
+        zero_point = convert(np.asarray(-(low + high) / 2 / scale), INT32)
+    return quantized_type(storage, int(zero_point), scale)
 
 
 @frozen(slots=False)
 class OnCodes(Quantized):
     def expand(self, g: Builder, *operands: Any) -> list[Tensor]:
-        targets = [entry and entry_type(entry) for entry in self.entries]
+        targets = [entry_type(entry) if entry else None for entry in self.entries]
         results = list(_computed(g, self.op, operands, targets[0] if len(targets) == 1 else None))
         for index, target in enumerate(targets):
             if target:
@@ -128,15 +129,15 @@ def _computed(
         fits = stored == target.dtype or stored.kind == "f"
         require(fits, f"the file holds {stored}, but the entry is for {target.dtype}", "weights")
     if isinstance(op, Conv) and facts[0].dtype.kind in "iu" and facts[1].dtype.kind in "iu":
-        return [_convolved(g, op, *operands, target=target)]
+        return [_convolved(g, op, target, *operands)]
     if not any(fact.grid for fact in facts) or _sees_codes(op):
         return g.apply_all(op, *operands)
     if isinstance(op, Linear | Relu | Clamp):
         return [op.expand(g, *operands)]
     if isinstance(op, MatMul) and all(fact.dtype.kind in "iu" for fact in facts):
-        return [_multiplied(g, op, *operands, target=target)]
+        return [_multiplied(g, op, target, *operands)]
     if isinstance(op, Binary):
-        return [_combined(g, op, *operands, target=target)]
+        return [_combined(g, op, target, *operands)]
     if isinstance(op, Unary):
         return [_truncated(g, g.apply(op, _real(g, operands[0])), target or facts[0])]
     if isinstance(op, Join):
@@ -180,7 +181,7 @@ def _truncated(g: Builder, real: Tensor, like: Fact) -> Tensor:
     return _cast(g, _cast(g, codes, _codes(like)), like)
 
 
-def _combined(g: Builder, op: Binary, x: Tensor, y: Tensor, target: Fact | None) -> Tensor:
+def _combined(g: Builder, op: Binary, target: Fact | None, x: Tensor, y: Tensor) -> Tensor:
     if not (x.fact.grid and y.fact.grid):
         # A constant takes the other side's type. Else floats win, and plain integers are codes.
         plain, coded = (y.fact, x.fact) if x.fact.grid else (x.fact, y.fact)
@@ -217,7 +218,7 @@ def _grid_operands(*facts: Fact) -> list[int | float]:
 
 
 def _convolved(
-    g: Builder, op: Conv, input: Tensor, filter: Tensor, bias: Tensor, target: Fact | None
+    g: Builder, op: Conv, target: Fact | None, input: Tensor, filter: Tensor, bias: Tensor
 ) -> Tensor:
     """Without an entry, the result is the real value as a plain int32."""
     if bias.fact.grid or bias.fact.dtype.kind == "f":
@@ -228,7 +229,7 @@ def _convolved(
     return g.apply(conv, input, filter, bias, *_grid_operands(filter.fact, input.fact, like))
 
 
-def _multiplied(g: Builder, op: MatMul, a: Tensor, b: Tensor, target: Fact | None) -> Tensor:
+def _multiplied(g: Builder, op: MatMul, target: Fact | None, a: Tensor, b: Tensor) -> Tensor:
     """Without an entry, the result is the int32 sums, on the product of the two scales."""
     batch = ascii_uppercase[: op.infer(a.fact, b.fact).rank - 2]
     left, right = "km" if op.transposeA else "mk", "nk" if op.transposeB else "kn"

@@ -14,7 +14,7 @@ Entries = tuple[Quantization | None, ...]
 
 
 def _spelling(entries: Entries) -> tuple[str | None, ...]:
-    return tuple(e and f"{e.algorithm}{sorted(e.arguments.items())}" for e in entries)
+    return tuple(f"{e.algorithm}{sorted(e.arguments.items())}" if e else None for e in entries)
 
 
 @frozen(slots=False)

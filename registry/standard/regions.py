@@ -97,7 +97,7 @@ class AvgRoiPool(RegionOperation):
 class MaxRoiPool(RegionOperation):
     """The maxima over the cells that `avg_roi_pool` uses."""
 
-    def resized(self, image: Array, axis: int, start: float, end: float, count: int) -> Array:
+    def resized(self, image: Array, axis: int, start: float, end: float, count: int) -> Any:
         items, inside, size = _pool_cells(image, axis, start, end, count)
         maxima = items.max(-1, where=inside, initial=-np.inf)
         whole = inside.sum(-1).reshape(count) == max(size, 1)

@@ -75,7 +75,7 @@ class NearestDownsample(Resizing):
 
     def expand(self, g: Builder, input: Tensor) -> Tensor:
         self.scaled_down(input.fact)
-        return g.apply(Box(**self.tiling() | {"size": (1,) * len(self.steps)}), input)
+        return g.apply(Box(**self.tiling()).changed(size=(1,) * len(self.steps)), input)
 
 
 @primitive("area_downsample")

@@ -112,7 +112,7 @@ class Desample(ReversePool):
         windows = self.windows(input)
         shape = dims.known(map(Window.reverse_count, windows, input.shape))
         target, inside = np.zeros(input.shape, np.intp), np.ones(input.shape, np.bool_)
-        positions = np.indices(input.shape, sparse=True)
+        positions: Sequence[Array] = np.indices(input.shape, sparse=True)
         for window, extent, position, cell in zip(
             windows, shape, positions, _cell_indices(index, self.size), strict=True
         ):
@@ -133,7 +133,7 @@ class MaximumPool(Pool):
         return "ignore" if (self.dialect, self.border) == ("tract", "constant") else self.border
 
     def sampled(self, g: Builder, input: Tensor) -> tuple[Tensor, Tensor]:
-        geometry = self.geometry() | {"border": self.effective_border}
+        geometry = self.changed(border=self.effective_border).geometry()
         index = g.apply(ArgmaxPool(**geometry, dialect=self.dialect), input)
         return g.apply(Sample(**geometry), input, index), index
 

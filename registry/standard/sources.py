@@ -92,14 +92,22 @@ class Variable(Source):
     label: str
     weight: Implied[Weight | None] = field(default=None, eq=False, repr=False)
     may_change: Implied[bool] = False
+    holds_codes: Implied[bool] = False
+    """In Khronos's dialect: the file holds integers, which the variable's entry makes scalars."""
 
     @classmethod
     def deserialize(cls, call: Call) -> tuple[Operation, Sequence[Operand]]:
         weight = call.surroundings.weight(call.arguments["label"])
         may_change = Update.name in call.surroundings.callees
         op = cls(**cls.fields_from(call), weight=weight, may_change=may_change)
-        if op.holds_codes and not call.surroundings.has_entry():
-            raise op._no_entry()
+        if (
+            weight
+            and weight.dtype.kind in "iu"
+            and (op.dialect, op.generic) == ("khronos", "scalar")
+        ):
+            op = op.changed(holds_codes=call.surroundings.has_entry())
+            if weight.is_quantized and not op.holds_codes:
+                raise op._no_entry()
         return op, ()
 
     @staticmethod
@@ -108,12 +116,6 @@ class Variable(Source):
         return Variable(
             shape=weight.shape, label=label, weight=weight, dialect=dialect, generic=generic
         )
-
-    @property
-    def holds_codes(self) -> bool:
-        """Whether the file means nothing without an entry. tract marks all integers so."""
-        quantized = self.weight is not None and self.weight.is_quantized
-        return quantized and self.dialect == "khronos" and self.generic == "scalar"
 
     def infer(self) -> AnyFact:
         declared, weight = self.declared(self.shape), self.weight

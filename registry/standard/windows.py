@@ -16,12 +16,6 @@ from nnefkit.registry.declaration import Primitive, primitive
 Border = Literal["constant", "replicate", "reflect", "reflect-even"]
 PoolBorder = Literal["constant", "ignore", "replicate", "reflect", "reflect-even"]
 Padding = tuple[tuple[int, int], ...]
-_NUMPY_MODES: dict[str, Any] = {
-    "replicate": "edge",
-    "replicated": "edge",
-    "reflect": "reflect",
-    "reflect-even": "symmetric",
-}
 
 
 @frozen
@@ -131,17 +125,34 @@ def padded(input: Array, padding: Sequence[Sequence[int]], border: str, value: A
     """The input with its border. 'constant' and 'ignore' fill in `value`; negative amounts crop."""
     if not any(amount for pair in padding for amount in pair):
         return input
-    grown = [(max(before, 0), max(after, 0)) for before, after in padding]
-    shape = [n + sum(pair) for n, pair in zip(input.shape, grown, strict=True)]
+    shape = [max(n + sum(pair), 0) for n, pair in zip(input.shape, padding, strict=True)]
     require_room(shape, input.dtype)
-    if border in _NUMPY_MODES and 0 not in shape:
+    if border not in ("constant", "ignore") and 0 not in shape:
         require(input.size, "an empty axis has no edge to extend", "shape")
-        result = np.pad(input, grown, _NUMPY_MODES[border])
-    else:
-        result = np.full(shape, value, input.dtype)
-        result[tuple(slice(b, b + n) for n, (b, _) in zip(input.shape, grown, strict=True))] = input
-    ends = zip(padding, result.shape, strict=True)
-    return result[tuple(slice(max(-b, 0), max(n + min(a, 0), 0)) for (b, a), n in ends)]
+        for axis, (before, after) in sorted(enumerate(padding), key=lambda item: sum(item[1])):
+            if before or after:
+                places = np.arange(shape[axis]) - before
+                input = input.take(_sources(places, input.shape[axis], border), axis)
+        return input
+    kept = input[tuple(map(_overlap, [-before for before, _ in padding], shape))]
+    if list(kept.shape) == shape:
+        return kept
+    result = np.full(shape, value, input.dtype)
+    result[tuple(map(_overlap, [before for before, _ in padding], input.shape))] = kept
+    return result
+
+
+def _overlap(start: int, length: int) -> slice:
+    return slice(max(start, 0), max(start + length, 0))
+
+
+def _sources(places: Array, extent: int, border: str) -> Array:
+    """The item that a border repeats at each place, on an axis or beyond it."""
+    if not border.startswith("reflect") or extent == 1:
+        return places.clip(0, extent - 1)
+    repeats_edge = border == "reflect-even"
+    period = 2 * (extent - 1 + repeats_edge)
+    return np.minimum(places % period, period - repeats_edge - places % period)
 
 
 def patches(input: Array, windows: Sequence[Window], border: str, value: Any = 0) -> Array:

@@ -42,7 +42,9 @@ class ExpNorm(Primitive, Stateful[RunningMean]):
 
     def step(self, carry: RunningMean, input: Array, state: Array) -> tuple[RunningMean, Array]:
         items = widened(input)
-        frames = np.moveaxis(self.measure(items), self.axis, 0)
+        measures, axis = self.measure(items), self.axis
+        # np.moveaxis would take longer than the arithmetic on a short chunk.
+        frames = measures.transpose(axis, *range(axis), *range(axis + 1, measures.ndim))
         mean = (state if self.stateless else carry.mean).astype(items.dtype)
         if mean.shape != frames.shape[1:]:
             message = f"{self.name} carries a state of {dims.show(mean.shape)} from the last run"
@@ -53,7 +55,8 @@ class ExpNorm(Primitive, Stateful[RunningMean]):
         for frame in means[skipped:, None]:
             frame += mean * alpha
             mean = frame[0, ...]
-        result = self.normalized(items, np.moveaxis(means, 0, self.axis))
+        means = means.transpose(*range(1, axis + 1), 0, *range(axis + 1, means.ndim))
+        result = self.normalized(items, means)
         carry = RunningMean(mean.copy(), carry.frames_seen + len(frames))
         return carry, result.astype(input.dtype, copy=False)
 

@@ -69,6 +69,12 @@ def test_flattening_keeps_the_entry_on_its_operation(tmp_path):
     assert graph.tensors["y"].quantization["scale"] == 0.5
 
 
+def test_an_entry_makes_plain_integers_codes():
+    body, tensors = "y = variable(shape = [2], label = 'w');", {"w": np.uint8([0, 5])}
+    model = model_of(body, {}, tensors=tensors, quantization=f'"y": {HALVES};')
+    assert results(model, {})["y"].tolist() == [-2, 0.5]
+
+
 def with_codes(folder, codes, entry):
     body = f"w = variable(shape = {list(codes.shape)}, label = 'stored'); y = add(x, w);"
     (folder / "graph.nnef").write_text(graph_text(body, {"x": ()}))

@@ -109,6 +109,8 @@ def test_a_symbol_that_is_zero_is_not_the_special_zero(call, shape):
         ("y = sum_reduce(x, axes = []);", SIX),
         ("y = reshape(slice(x, axes = [0], begin = [1], end = [2]), shape = []);", 2),
         ("y = gather(x, 4);", 5),
+        ("y = pad(x, padding = [(2000000000, -2000000004)], border = 'replicate');", [1, 1]),
+        ("y = pad(x, padding = [(-3, 7)], border = 'reflect');", [4, 5, 6, 5, 4, 3, 2, 1, 2, 3]),
         ("y = pad(x, padding = [(-8, 4)], value = 9.0);", [9, 9]),
     ],
 )
