@@ -1,6 +1,7 @@
 """What `extension tract_assert` claims of a model's symbols."""
 
 import operator
+import re
 from functools import cache
 from pathlib import Path
 from types import SimpleNamespace
@@ -41,14 +42,15 @@ class Assertion:
         left, right = (dims.substitute(side, symbols) for side in (self.left, self.right))
         decided = isinstance(left, int) and isinstance(right, int) and not self.scenario
         if decided and not _RELATIONS[self.relation](left, right):
-            values = ", ".join(f"{name} = {symbols[name]}" for name in sorted(self.symbols))
-            raise Error(f"the assertion {self} fails for {values}", "symbol", self.span)
+            names = sorted(self.symbols & symbols.keys())
+            values = " for " * bool(names) + ", ".join(f"{n} = {symbols[n]}" for n in names)
+            raise Error(f"the assertion {self} fails{values}", "symbol", self.span)
         return evolve(self, left=left, right=right)
 
     def __str__(self) -> str:
-        return (
-            f"{self.scenario}: " * bool(self.scenario) + f"{self.left} {self.relation} {self.right}"
-        )
+        # Here a name with dots stands bare, where an expression would quote it.
+        claim = re.sub(r'i"([^"]*)"', r"\1", f"{self.left} {self.relation} {self.right}")
+        return f"{self.scenario}: {claim}" if self.scenario else claim
 
 
 def parse_assertion(text: str, span: Span) -> Assertion:
@@ -58,7 +60,8 @@ def parse_assertion(text: str, span: Span) -> Assertion:
     except UnexpectedInput:
         message = "expected two dimensions compared by ==, <, <=, > or >=, as in 'S >= 1'"
         raise Error(message, "syntax", span) from None
-    return Assertion(left, str(relation), right, scenario.strip(), span)  # type: ignore[arg-type]
+    assertion = Assertion(left, str(relation), right, scenario.strip(), span)  # type: ignore[arg-type]
+    return assertion.bound({})
 
 
 @cache

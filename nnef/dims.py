@@ -78,6 +78,9 @@ class Symbolic:
     def __mod__(self, other: "Dim") -> "Dim":
         return self - self // other * other
 
+    def __rmod__(self, other: "Dim") -> "Dim":
+        return other - other // self * self
+
     def __repr__(self) -> str:
         return self.text
 
@@ -171,13 +174,9 @@ def truncating_divide(a: Dim, b: Dim) -> Dim:
     """NNEF's `/` on integers. As in tract, a value of unknown sign counts as positive."""
     if b == 0:
         raise Error("division by zero", "value")
-    if _any_unknown(a, b):
-        return UNKNOWN
-    if all(factor < 0 for factor in _terms(b).values()):
+    if _never_negative(-b):
         a, b = -a, -b
-    if all(factor < 0 for factor in _terms(a).values()):
-        return -(-a // b)
-    return a // b
+    return -(-a // b) if _never_negative(-a) else a // b
 
 
 def exact_quotient(a: Dim, b: Dim) -> Dim | None:
@@ -274,10 +273,12 @@ def _floor_divide(a: Dim, b: Dim) -> Dim:
         return UNKNOWN
     if (exact := exact_quotient(a, b)) is not None:
         return exact
+    if _never_negative(-b):
+        a, b = -a, -b
     whole: Dim = 0
-    if isinstance(b, int):
-        if b < 0:
-            return _floor_divide(-a, -b)
+    if isinstance(b, Symbolic) and _never_negative(-a):
+        whole, a, b = a, a * (1 - b), b  # the same quotient, with no negative under the bar
+    elif isinstance(b, int):
         # What stays under the bar has positive factors only, so floor and truncation agree.
         whole = _from_terms({monomial: factor // b for monomial, factor in _terms(a).items()})
         a = a - whole * b

@@ -12,7 +12,16 @@ from attrs import define
 from nnefkit.grammar.errors import Error
 from nnefkit.grammar.literals import spell_name, spell_scalar, spell_string
 from nnefkit.nnef.dims import Symbolic
-from nnefkit.nnef.facts import FLOAT32, INT32, INT64, Array, Dialect, Fact, dtype_named
+from nnefkit.nnef.facts import (
+    FLOAT32,
+    HIGHEST_RANK,
+    INT32,
+    INT64,
+    Array,
+    Dialect,
+    Fact,
+    dtype_named,
+)
 
 Value = Any
 _KINDS = {int: "integer", Symbolic: "integer", float: "scalar", bool: "logical", str: "string"}
@@ -65,6 +74,8 @@ def literal_fact(value: Value, dialect: Dialect) -> Fact | None:
         with np.errstate(over="ignore"):
             return Fact(FLOAT32, (), None, False, True, np.array(value, FLOAT32))
     items = np.array(value, dtype=object)
+    if items.ndim > HIGHEST_RANK:
+        raise Error(f"an array used as a tensor has at most {HIGHEST_RANK} axes", "shape")
     kinds = {type(item) for item in items.flat}
     if Tensor in kinds:
         return None

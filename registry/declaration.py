@@ -85,6 +85,18 @@ class Primitive(Operation):
         changes = {name: _substituted(getattr(self, name), symbols) for name in fields}
         return self.changed(**changes) if changes else self
 
+    # Stated once here: attrs would compile these for every class, which slows each start.
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is type(self) and _compared(self) == _compared(other)
+
+    def __hash__(self) -> int:
+        return hash((type(self), _compared(self)))
+
+    def __repr__(self) -> str:
+        shown = (f"{f.name}={getattr(self, f.name)!r}" for f in _fields(self) if f.repr)
+        return f"{type(self).__name__}({', '.join(shown)})"
+
 
 class Row(Primitive):
     """One of a table of operations that differ only in their kernels. Instances are registered."""
@@ -104,7 +116,7 @@ def primitive(name: str | None = None, *results: str) -> Callable[[_Class], _Cla
             cls.name = name  # type: ignore[attr-defined]
         if results:
             cls.result_names = results  # type: ignore[attr-defined]
-        return attrs.frozen(cls, slots=False, kw_only=True)
+        return attrs.frozen(cls, slots=False, kw_only=True, eq=False, repr=False)
 
     return declare
 
@@ -116,6 +128,15 @@ def as_value(attribute: Any, type: Type) -> Value:
     if type.kind == "array":
         return [as_value(item, type.items[0]) for item in attribute]
     return tuple(map(as_value, attribute, type.items))
+
+
+def _fields(op: Any) -> "tuple[attrs.Attribute[Any], ...]":
+    return attrs.fields(type(op))  # type: ignore[no-any-return]
+
+
+def _compared(op: object) -> tuple[Any, ...]:
+    values = ((field, getattr(op, field.name)) for field in _fields(op) if field.eq)
+    return tuple([key(v) if (key := getattr(f, "eq_key", None)) else v for f, v in values])
 
 
 @_cached

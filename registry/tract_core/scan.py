@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from attrs import field, frozen
+from attrs import evolve, field, frozen
 
 from nnefkit.grammar.errors import Error, require
 from nnefkit.grammar.suggestions import misspelt
@@ -14,7 +14,7 @@ from nnefkit.nnef.facts import Array, Fact, require_axes, shapes_differ
 from nnefkit.nnef.graph import Graph, Operand
 from nnefkit.nnef.library import Call
 from nnefkit.nnef.operation import Nested, Operation, RunBody
-from nnefkit.nnef.signatures import Parameter, Signature
+from nnefkit.nnef.signatures import Parameter, Signature, Type
 from nnefkit.nnef.values import Tensor, Value
 from nnefkit.registry.annotations import Implied, nnef_type
 from nnefkit.registry.declaration import Primitive, primitive
@@ -60,8 +60,11 @@ class Position:
 Port = Scanned | Full | State
 _DOC = """Run the fragment `body` along an axis, carrying state from step to step.
 
-State also carries over between the runs of a session, unless `reset_every_turn` is set.
+State also carries over between the runs of a session, unless `reset_every_turn` is set, or
+`external_state`, by which the caller undertakes to feed it back.
 The first `skip` steps of a session leave the state alone and give zeros."""
+# Older files leave the step out.
+_OUTPUT_ROW = evolve(nnef_type(tuple[str, str, int, int]), defaults=(1,))
 _SIGNATURE = Signature(
     "tract_core_scan",
     (
@@ -69,7 +72,7 @@ _SIGNATURE = Signature(
         Parameter("scan", nnef_type(list[tuple[str, Fact, int, int]])),
         Parameter("full", nnef_type(list[tuple[str, Fact]])),
         Parameter("state", nnef_type(list[tuple[str, Fact, str]])),
-        Parameter("output", nnef_type(list[tuple[str, str, int, int]])),
+        Parameter("output", Type("array", (_OUTPUT_ROW,))),
         Parameter("skip", nnef_type(int), False, 0),
         Parameter("reset_every_turn", nnef_type(bool), False, False),
         Parameter("external_state", nnef_type(bool), False, False),
@@ -90,7 +93,6 @@ class Scan(Primitive, Nested[Position]):
     outputs: Implied[tuple[Output, ...]]
     skip: int = 0
     reset_every_turn: bool = False
-    external_state: bool = False
 
     @classmethod
     def deserialize(cls, call: Call) -> tuple[Operation, Sequence[Operand]]:
@@ -122,6 +124,7 @@ class Scan(Primitive, Nested[Position]):
             outputs.append(Output(position_of(name, results, "result"), kind == "last", axis, step))
         facts = [body_fact(tensor.fact, port) for tensor, port in zip(tensors, ports, strict=True)]
         fields = cls.fields_from(call)
+        fields["reset_every_turn"] |= given["external_state"]
         fields["body"] = call.surroundings.body(fragment.name, facts)
         return cls(**fields, ports=tuple(ports), outputs=tuple(outputs)), [tensors]
 
@@ -139,7 +142,6 @@ class Scan(Primitive, Nested[Position]):
             ],
             "skip": self.skip,
             "reset_every_turn": self.reset_every_turn,
-            "external_state": self.external_state,
         }
 
     def infer(self, inputs: list[Fact]) -> list[Fact]:
@@ -194,6 +196,8 @@ class Scan(Primitive, Nested[Position]):
                 current[index] = chunk[turn]
             results = body(current)
             for index, result in states:
+                if results[result].size != inputs[index].size:
+                    raise _unsteady(self.body.outputs[result])
                 current[index] = results[result].reshape(inputs[index].shape)
             history.append({o.result: results[o.result] for o in self.outputs if not o.last})
         if not history:
@@ -205,6 +209,8 @@ class Scan(Primitive, Nested[Position]):
                 outputs.append(last)
                 continue
             parts = [np.zeros_like(last)] * skipped + [row[output.result] for row in history]
+            if any(part.shape != last.shape for part in parts):
+                raise _unsteady(self.body.outputs[output.result])
             parts = parts[:: -1 if output.step < 0 else 1] or [last.take([], output.axis)]
             outputs.append(np.concatenate(parts, output.axis))
         return Position(carry.steps_taken + count, tuple(current[i] for i, _ in states)), outputs
@@ -226,6 +232,10 @@ def body_fact(fact: Fact, port: Port) -> Fact:
         require(port.step != 0, "a scan's step cannot be 0")
         return fact.with_extent(port.axis, abs(port.step))
     return fact if isinstance(port, Full) else fact.with_shape(fact.shape)
+
+
+def _unsteady(result: Tensor) -> Error:
+    return Error(f"the result '{result.name}' changes its shape from one step to the next", "shape")
 
 
 def _differ_beyond_ones(a: Fact, b: Fact) -> bool:
