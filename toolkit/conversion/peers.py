@@ -5,27 +5,27 @@ from nnefkit.conversion.khronos.parser import KhronosReader
 from nnefkit.conversion.reading import Reader
 from nnefkit.conversion.tract.parser import TractReader
 from nnefkit.nnef.facts import Dialect
-from nnefkit.nnef.graph import Graph
+from nnefkit.nnef.graph import Graph, Node
 from nnefkit.nnef.legalizing import Change
+from nnefkit.nnef.operation import Nested
 from nnefkit.nnef.rewriting import Rule
 from nnefkit.registry import grids
+from nnefkit.registry.grids.wrappers import Quantized
 
 READERS: dict[Dialect, type[Reader]] = {"tract": TractReader, "khronos": KhronosReader}
-_ENTRIES = Rule(
-    "quantization-entry",
-    (),
-    lambda g, node: None,
-    "neither peer rounds as the specification says an entry of graph.quant does",
-)
+_ENTRIES = Rule("entry", (), lambda g, node: None, "the peer would not apply graph.quant alike")
 
 
 def converted(graph: Graph, target: Dialect, tolerant: bool = False) -> tuple[Graph, list[Change]]:
     """The graph for a peer, and what had to change in it."""
     changes = []
-    if graph.dialect == "khronos":
-        changes = [
-            Change(n, _ENTRIES) for n in graph.nodes if any(graph.library.quantizations(n.op))
-        ]
+    if "khronos" in (graph.dialect, target):  # only tract applies entries, and in its own way
+        quantized = [n for n in graph.nodes if any(isinstance(i.op, Quantized) for i in _within(n))]
+        changes = [Change(node, _ENTRIES) for node in quantized]
         graph = grids.without_entries(graph) if changes else graph
     graph, later = (tract if target == "tract" else khronos).convert(graph, tolerant)
     return graph, changes + later
+
+
+def _within(node: Node) -> list[Node]:
+    return [node, *node.op.body.all_nodes()] if isinstance(node.op, Nested) else [node]

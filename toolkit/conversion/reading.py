@@ -90,6 +90,8 @@ class Reader:
         found, callers = {}, dict[str, list[str]]()
         for fragment in self.document.fragments:
             name, owner = fragment.name.name, Owner(fragment, fragment.body)
+            if self.target == "tract" and self.model.library.is_metadata(fragment):
+                continue  # tract reads it in a way of its own
             own = list(self.to_fragment(fragment))
             own += [o for s in owner.statements for o in self.to_statement(s, owner)]
             if objection := _weightiest(own):

@@ -8,7 +8,16 @@ import re
 
 from attrs import evolve
 
-from nnefkit.conversion.khronos import arithmetic, forms, general, indexing, integers, loops
+from nnefkit.conversion.khronos import (
+    arithmetic,
+    forms,
+    general,
+    images,
+    indexing,
+    integers,
+    loops,
+    quantized,
+)
 from nnefkit.conversion.khronos.general import LACKS, ToKhronos
 from nnefkit.grammar.errors import Error
 from nnefkit.grammar.literals import PLAIN_NAME
@@ -24,7 +33,9 @@ from nnefkit.registry.standard.sources import Variable
 STANDARD_OPERATIONS = [
     *general.FIRST_RULES,
     *(evolve(rule, purpose=LACKS) for rule in expansion.RULES),
+    *quantized.RULES,
     *loops.RULES,
+    *images.RULES,
     *indexing.RULES,
     *arithmetic.RULES,
     *integers.RULES,

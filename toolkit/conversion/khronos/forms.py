@@ -26,7 +26,7 @@ from nnefkit.nnef.graph import Node
 from nnefkit.nnef.operation import Literal, Operation
 from nnefkit.nnef.values import Tensor
 from nnefkit.registry.standard.activations import Prelu
-from nnefkit.registry.standard.binary import DIV
+from nnefkit.registry.standard.binary import DIV, Select
 from nnefkit.registry.standard.convolution import (
     Deconv,
     FilterAttributes,
@@ -204,6 +204,15 @@ def matmul_batch(g: ToKhronos, op: MatMul, a: Tensor, b: Tensor) -> Tensor | Non
     return g.apply(op, *(g.stretch(t, result[:-2] + t.fact.shape[-2:]) for t in (a, b)))
 
 
+@rule("select-ranks", Select, purpose="Khronos's interpreter aborts on select with these ranks")
+def select_ranks(g: ToKhronos, op: Select, *operands: Tensor) -> Tensor | None:
+    shape = g.node.output.fact.shape
+    stretches = any(dims.volume(t.fact.shape) not in (1, dims.volume(shape)) for t in operands)
+    if not stretches or all(tensor.fact.rank == len(shape) for tensor in operands):
+        return None
+    return g.apply(op, *(g.unsqueeze(t, *range(t.fact.rank, len(shape))) for t in operands))
+
+
 @rule("signed-codes", ZeroPointLinearQuantize, purpose="Khronos's tools clamp these codes wrongly")
 def signed_codes(g: ToKhronos, op: ZeroPointLinearQuantize, *operands: Tensor) -> Any:
     return op.expand(g, *operands) if op.signed and not op.symmetric else None
@@ -243,5 +252,5 @@ RULES = [
     *(empty_part, empty_operand, external, cast, literal, integer_literal, integer_fill),
     *(storage.label, storage.file_for_khronos, standard_name, slice_meaning),
     *(pad_replicate, pad_mirror, ascending_axes, bias, deconv_filter, max_pool_border),
-    *(debox_normalize, matmul_batch, signed_codes, misjudged, batch_index, retag),
+    *(debox_normalize, matmul_batch, select_ranks, signed_codes, misjudged, batch_index, retag),
 ]

@@ -62,14 +62,14 @@ _REDUCTIONS: dict[str, tuple[Any, Any, float]] = {
 }
 
 
-def _require_addressable(g: ToKhronos, count: int) -> None:
+def require_addressable(g: ToKhronos, count: int) -> None:
     if count >= EXACT:
         raise g.refusal(f"its indices are computed in float32, which cannot count {count:,} items")
 
 
 def _positions(g: ToKhronos, indices: Tensor, extent: int) -> Tensor:
     """Indices as scalars, with the negative ones counted from the end."""
-    _require_addressable(g, extent)
+    require_addressable(g, extent)
     real = g.cast(indices, FLOAT32)
     if bounds_of(g, indices)[0] >= 0:
         return real
@@ -92,7 +92,7 @@ def gather(g: ToKhronos, op: TractGather, input: Tensor, indices: Tensor) -> Ten
 def _element_positions(g: ToKhronos, input: Tensor, indices: Tensor, axis: int) -> Tensor:
     """The row-major positions in the input that element-wise indices name."""
     shape = g.fixed(input.fact.shape)
-    _require_addressable(g, prod(shape))
+    require_addressable(g, prod(shape))
     total = _positions(g, indices, shape[axis])
     total = g.apply(MUL, total, float(prod(shape[axis + 1 :])))
     for other, extent in enumerate(g.fixed(indices.fact.shape)):
@@ -105,7 +105,7 @@ def _element_positions(g: ToKhronos, input: Tensor, indices: Tensor, axis: int) 
 
 def _row_positions(g: ToKhronos, extents: Sequence[int], indices: Tensor, batch: int) -> Tensor:
     """The row-major positions, among `extents`, that the rows of the indices name."""
-    _require_addressable(g, prod(extents))
+    require_addressable(g, prod(extents))
     last = indices.fact.rank - 1
     terms = [
         g.along(range(extent), axis)
@@ -165,7 +165,7 @@ def scatter(g: ToKhronos, op: Scattering, input: Tensor, indices: Tensor, update
 def _last_writers(g: ToKhronos, positions: Tensor, count: int) -> Tensor:
     """For each of `count` rows, `count` plus the last update that names it, or else itself."""
     (_, given), own = g.fixed(positions.fact.shape), np.arange(count)
-    _require_addressable(g, count + given)
+    require_addressable(g, count + given)
     if (known := g.content(positions)) is not None:
         own[known[0].astype(np.intp)] = count + np.arange(given)
         return g.along(own, 0)
@@ -204,7 +204,7 @@ def dyn_slice(g: ToKhronos, op: DynSlice, input: Tensor, start: Tensor, end: Ten
     (count,) = g.fixed([op.len])
     if (first := g.content(start)) is not None:
         return g.part(input, op.axis, int(first.item()), int(first.item()) + count)
-    _require_addressable(g, g.fixed(input.fact.shape)[op.axis])
+    require_addressable(g, g.fixed(input.fact.shape)[op.axis])
     offset = g.reshape(g.cast(start, FLOAT32), ())
     return gathered(g, input, op.axis, g.apply(ADD, g.along(range(count), 0), offset))
 
@@ -248,7 +248,7 @@ def max_pool_index(g: ToKhronos, op: IndexedMaxPool, input: Tensor) -> Any:
         return None
     maxima = g.apply(MaxPool(**op.geometry(), dialect=op.dialect), input)
     shape, windows = g.fixed(input.fact.shape), op.windows(input.fact)
-    _require_addressable(g, prod(shape[2:]))
+    require_addressable(g, prod(shape[2:]))
     geometry = op.geometry() | {"border": op.effective_border}
     cell = g.apply(ArgmaxPool(**geometry, dialect=op.dialect), as_scalars(g, input))
     offsets, starts = np.zeros(op.size), np.zeros((1, 1, *g.fixed(maxima.fact.shape[2:])))

@@ -76,7 +76,7 @@ def _fits(bounds: Bounds, dtype: DType) -> bool:
     return lowest <= bounds[0] and bounds[1] <= highest
 
 
-def _require_exact(g: ToKhronos, *bounds: Bounds) -> None:
+def require_exact(g: ToKhronos, *bounds: Bounds) -> None:
     if not all(map(_is_exact, bounds)):
         raise g.refusal(
             "the specification has no arithmetic on integers, and these may pass 2^24, "
@@ -87,7 +87,7 @@ def _require_exact(g: ToKhronos, *bounds: Bounds) -> None:
 def as_scalars(g: ToKhronos, tensor: Tensor) -> Tensor:
     """A tensor in float32, which must hold its items exactly."""
     if tensor.fact.dtype.kind != "f":
-        _require_exact(g, bounds_of(g, tensor))
+        require_exact(g, bounds_of(g, tensor))
     return g.cast(tensor, FLOAT32)
 
 
@@ -95,13 +95,19 @@ def as_integers(g: ToKhronos, real: Tensor, dtype: DType, bounds: Bounds) -> Ten
     """Scalars within the bounds, cut toward zero, and wrapped around as the type would."""
     if dtype != BOOL and not _fits(bounds, dtype):
         lowest, highest = _range_of(dtype)
-        _require_exact(g, bounds, (bounds[0] - lowest, bounds[1] - lowest), (lowest, highest))
+        require_exact(g, bounds, (bounds[0] - lowest, bounds[1] - lowest), (lowest, highest))
         period = float(highest - lowest + 1)
         turns = g.apply(FLOOR, g.apply(DIV, g.apply(SUB, real, float(lowest)), period))
         real, bounds = g.apply(SUB, real, g.apply(MUL, turns, period)), (lowest, highest)
     result = g.keep(TypedCast(to=datum_type_name(Fact(dtype, ()))), [real]).output
     g.bounds[result] = bounds
     return result
+
+
+def saturated(g: ToKhronos, real: Tensor, dtype: DType) -> Tensor:
+    """Scalars cut toward zero, and limited to an integer type's range."""
+    bounds = _range_of(dtype)
+    return as_integers(g, g.apply(Clamp(), real, *map(float, bounds)), dtype, bounds)
 
 
 @rule("note-bounds", Operation)
@@ -127,9 +133,7 @@ def narrowing_cast(g: ToKhronos, op: TypedCast, input: Tensor) -> Tensor | None:
     if input.fact.dtype.kind != "f":
         bounds = bounds_of(g, input)
         return None if _fits(bounds, dtype) else as_integers(g, as_scalars(g, input), dtype, bounds)
-    bounds = _range_of(dtype)
-    limited = g.apply(Clamp(), input, *map(float, bounds))
-    return as_integers(g, g.apply(Select(), g.apply(EQ, input, input), limited, 0.0), dtype, bounds)
+    return saturated(g, g.apply(Select(), g.apply(EQ, input, input), input, 0.0), dtype)
 
 
 @rule("integer-pad", Pad, purpose=_SCALARS_ONLY)
@@ -204,7 +208,7 @@ def shift(g: ToKhronos, op: Operation, x: Tensor, y: Tensor) -> Tensor:
         real, bounds = g.apply(FLOOR, g.apply(DIV, as_scalars(g, x), power)), (low, high)
     else:
         real, bounds = g.apply(MUL, as_scalars(g, x), power), (low << most, high << most)
-        _require_exact(g, bounds)
+        require_exact(g, bounds)
     return as_integers(g, real, x.fact.dtype, (min(bounds[0], 0), max(bounds[1], 0)))
 
 
@@ -214,7 +218,7 @@ def comparison(g: ToKhronos, op: Binary, x: Tensor, y: Tensor) -> Tensor | None:
     if x.fact.dtype.kind == "f":
         return None
     if not _is_exact(bounds_of(g, x)):
-        _require_exact(g, bounds_of(g, y))
+        require_exact(g, bounds_of(g, y))
     if isinstance(op, Comparison):
         return g.apply(op, g.cast(x, FLOAT32), g.cast(y, FLOAT32))
     result = g.apply(Select(), g.apply(LT if op.name == MIN.name else GT, x, y), x, y)
@@ -283,7 +287,7 @@ def arithmetic(g: ToKhronos, op: Primitive, *operands: Any) -> Any:
         if results := expanded(g, op, *operands):
             return results
         raise g.refusal("the specification has it for scalars only")
-    _require_exact(g, bounds)
+    require_exact(g, bounds)
     real = g.apply(op, *map_operands(lambda tensor: as_scalars(g, tensor), operands))
     if isinstance(op, MaxPool):  # a window of padding alone gives the type's lowest value
         real = g.apply(MAX, real, float(bounds[0]))

@@ -37,8 +37,6 @@ class TractReader(Reader):
 
     def to_fragment(self, fragment: syntax.Fragment) -> Iterator[Objection]:
         name, library = fragment.name.name, self.model.library
-        if library.is_metadata(fragment):
-            return
         is_standard = library.find(name) and library.registry_of(name) is None
         if fragment.body and is_standard and name not in ABSENT_COMPOUNDS:
             reason = f"tract's own operations would use this '{name}' too"

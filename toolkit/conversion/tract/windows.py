@@ -23,6 +23,7 @@ from nnefkit.registry.standard.pooling import Box, Debox, Pool
 from nnefkit.registry.standard.sampling import IndexedMaxPool, MaxPool
 from nnefkit.registry.standard.sliding import acting, inside_counts
 from nnefkit.registry.standard.windows import Window
+from nnefkit.registry.tract_core.quantized import QuantizedConv
 
 _PLAIN_BORDERS = ("constant", "ignore")
 _BORDER = "tract aborts on {op} with negative padding or with a border that repeats items"
@@ -66,6 +67,16 @@ def conv_groups(g: Converter, op: Conv, input: Tensor, filter: Tensor, bias: Ten
         return None
     (groups,) = g.fixed([input.fact.shape[1]])
     return g.apply(op.changed(groups=groups), input, filter, bias)
+
+
+@rule("qconv-geometry", QuantizedConv, purpose="tract has no default stride or dilation for {op}")
+def qconv_geometry(g: Converter, op: QuantizedConv, input: Tensor, *others: Tensor) -> Any:
+    if op.stride and op.dilation and op.padding or input.fact.rank < 3:
+        return None
+    windows = op.windows(input.fact, others[0].fact)[2:]
+    steps = {name: tuple(getattr(w, name) for w in windows) for name in ("stride", "dilation")}
+    padding = tuple(map(g.fixed, amounts_of(windows)))
+    return g.apply(op.changed(**steps, padding=padding), input, *others)
 
 
 @rule("deconv-filter", Deconv, purpose="tract reads the filter of deconv as [out, in, ...]")
@@ -240,7 +251,14 @@ def leading_axes(g: Converter, op: Pool, input: Tensor) -> Tensor | None:
 
 
 RULES = [
-    *(without_spatial_axes, conv_border, conv_groups, deconv_filter, deconv_geometry),
+    *(
+        without_spatial_axes,
+        conv_border,
+        conv_groups,
+        qconv_geometry,
+        deconv_filter,
+        deconv_geometry,
+    ),
     *(debox_normalize, debox_geometry, max_pool_index, pool_border, max_pool_zeros),
     *(max_pool_empty, empty_mean, leading_axes),
 ]
