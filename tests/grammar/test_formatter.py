@@ -72,14 +72,20 @@ graph g(x) -> (y)
     ("text", "expected"),
     [
         ("y=a[1 : 2][ : 3]+-b*c^2;", "y = a[1:2][:3] + -b * c ^ 2;"),
-        ("y=a if!c else[for(j,k)in[1]if j>0 yield-j];", "y = a if !c else [for (j, k) in [1] if j > 0 yield -j];"),
-        ("[ a,b ],( c,d )=f < scalar > ( x,k=( 1,2 ) );", "[a, b], (c, d) = f<scalar>(x, k = (1, 2));"),
+        (
+            "y=a if!c else[for(j,k)in[1]if j>0 yield-j];",
+            "y = a if !c else [for (j, k) in [1] if j > 0 yield -j];",
+        ),
+        (
+            "[ a,b ],( c,d )=f < scalar > ( x,k=( 1,2 ) );",
+            "[a, b], (c, d) = f<scalar>(x, k = (1, 2));",
+        ),
         ("y=f(1E+2,1.,007,\"a\",'b',i'c');", "y = f(1E+2, 1., 007, \"a\", 'b', i'c');"),
         ("if=in[0]in if(-else);", "if = in[0] in if(-else);"),
         ("y = f(\n  x,\n\n  k = 1\n);", "y = f(x, k = 1);"),
         ("y = - 1.0 - -2.0 ^ 2.0 * - 2.0 ^ 2.0;", "y = -1.0 - -2.0 ^ 2.0 * - 2.0 ^ 2.0;"),
     ],
-)  # fmt: skip
+)
 def test_spacing(text, expected):
     assert body(text) == [expected]
 

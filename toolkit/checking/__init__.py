@@ -93,7 +93,7 @@ def analyse(
         if library.dialect == "khronos" and target is None:
             found += extensions.missing(document, resolutions)
         found += unused.warnings(model, elaboration, resolutions, errors, weights)
-        if target and not errors:
+        if target and not errors and all(diagnostic.code != "unchecked" for diagnostic in found):
             found += _portability(model, elaboration, target)
         return Analysis(model, elaboration, resolutions, floods.stemmed(_ordered(found, source)))
 
@@ -124,7 +124,10 @@ def _read_quantization(model: TextModel) -> list[Diagnostic]:
 def _portability(model: TextModel, elaboration: Elaboration, target: Dialect) -> list[Diagnostic]:
     from nnefkit.conversion import portability  # slow to import, and seldom wanted
 
-    return list(portability.warnings(model, elaboration.graph, target))
+    try:
+        return portability.warnings(model, elaboration.graph, target)
+    except Error as error:
+        return [error.diagnostic]
 
 
 def _ordered(diagnostics: list[Diagnostic], source: Source) -> list[Diagnostic]:

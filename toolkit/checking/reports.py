@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import click
 
 from nnefkit.grammar.errors import Diagnostic, printable
+from nnefkit.grammar.recovery import MOST_ERRORS
 
 _COLOURS = {"error": "red", "warning": "yellow", "note": "cyan"}
 
@@ -37,6 +38,7 @@ def as_github(diagnostics: Sequence[Diagnostic]) -> str:
 def summary(diagnostics: Sequence[Diagnostic]) -> str:
     counts = {kind: sum(d.severity == kind for d in diagnostics) for kind in ("error", "warning")}
     parts = [f"{count} {kind}{'s' * (count != 1)}" for kind, count in counts.items() if count]
+    parts += ["and there may be more"] * (counts["error"] >= MOST_ERRORS)
     return ", ".join(parts) or "no errors, no warnings"
 
 

@@ -76,7 +76,7 @@ class _Survey(Statements):
             if operation.is_input and not self.strict:
                 self.known.update(mention.name for mention in syntax.names_in(call))
         arguments = [
-            Argument(a.name and a.name.name, a.value, self.span(a)) for a in call.arguments
+            Argument(a.name.name if a.name else None, a.value, self.span(a)) for a in call.arguments
         ]
         matched = match_arguments(signature, arguments, self.strict, self.diagnostics.append)
         if self.strict or name not in self.fragments:

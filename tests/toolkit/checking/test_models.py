@@ -134,19 +134,27 @@ def test_a_target_warns_of_what_its_peer_would_get_wrong():
     assert (warning.severity, warning.line) == ("warning", 6)
 
 
+CODE_POSITIONS = {"Diagnostic": 0, "_warning": 0, "require": 2} | dict.fromkeys(
+    ["Error", "LimitError", "misspelt", "suggesting"], 1
+)
+
+
+def codes_given(node):
+    """The expressions that give a code, in a call or in an assignment to `CODE`."""
+    match node:
+        case ast.Assign(targets=[ast.Name(id="CODE")]):
+            return [node.value]
+        case ast.Call(func=ast.Name(id=callee)) if callee in CODE_POSITIONS:
+            named = [keyword.value for keyword in node.keywords if keyword.arg == "code"]
+            return node.args[CODE_POSITIONS[callee] :][:1] + named
+    return []
+
+
 def test_the_manual_lists_every_code_in_the_source():
-    position = {"Diagnostic": 0, "_warning": 0, "require": 2}
-    position |= dict.fromkeys(["Error", "LimitError", "misspelt", "suggesting"], 1)
-    in_source = {"invalid"}
-    for folder in ("grammar", "nnef", "registry", "interpreter", "toolkit"):
-        for path in (ROOT / folder).rglob("*.py"):
-            for call in ast.walk(ast.parse(path.read_text("utf-8"))):
-                index = position.get(getattr(getattr(call, "func", None), "id", None))
-                if index is not None:
-                    named = [keyword.value for keyword in call.keywords if keyword.arg == "code"]
-                    given = (
-                        node for a in call.args[index : index + 1] + named for node in ast.walk(a)
-                    )
-                    in_source |= {node.value for node in given if isinstance(node, ast.Constant)}
+    folders = ("grammar", "nnef", "registry", "interpreter", "toolkit")
+    trees = (ast.parse(p.read_text("utf-8")) for f in folders for p in (ROOT / f).rglob("*.py"))
+    given = [code for tree in trees for node in ast.walk(tree) for code in codes_given(node)]
+    in_source = {code.value for code in given if isinstance(code, ast.Constant)}
     manual = (ROOT / "docs" / "diagnostics.md").read_text("utf-8").partition("## Codes")[2]
+    assert {"syntax", "portability", "unused-tensor"} <= in_source
     assert sorted(in_source - set(re.findall(r"^\| `([a-z-]+)`", manual, re.MULTILINE))) == []
