@@ -19,12 +19,16 @@ if TYPE_CHECKING:
     from nnefkit.registry.declaration import Primitive as Primitive
     from nnefkit.registry.declaration import primitive as primitive
     from nnefkit.registry.registry import Registry as Registry
+    from nnefkit.review import Diff as Diff
+    from nnefkit.review import diff as diff
     from nnefkit.streaming import Stream as Stream
 
 # Each name is imported on first use, so that a command pays only for what it needs.
 _HOMES = {
     "GraphBuilder": "building",
     "Editor": "editing",
+    "diff": "review",
+    "Diff": "review",
     "Stream": "streaming",
     "check": "checking",
     "Diagnostic": "grammar.errors",

@@ -9,7 +9,7 @@ from attrs import evolve
 
 from nnefkit.grammar.errors import Error
 from nnefkit.grammar.suggestions import misspelt
-from nnefkit.interpreter.plan import State
+from nnefkit.interpreter.reference import State
 from nnefkit.interpreter.runner import Runner
 from nnefkit.nnef import dims, rewriting
 from nnefkit.nnef.blobs import Blob

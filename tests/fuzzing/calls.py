@@ -149,7 +149,8 @@ _GROUPS = {
         "F[n, w, 2, c], F[n, w, 2, c], F[n, w, 2, c], F[n, w, 2], F[n, w, 2], F[n, 2, c, c]"
     ),
     "tract_moe_ffn": (
-        "F[n, c], F[3, c], F[3, c, k], F[3, k, c], k = 2, activation = 'relu', gate = 'softmax_topk'"
+        "F[n, c], F[3, c], F[3, c, k], F[3, k, c],"
+        "k = 2, activation = 'relu', gate = 'softmax_topk'"
     ),
     "gru_block_cell": _GRU,
     "gru_block_cell_grad": _GRU + ", F[n, c]" * 4,
