@@ -64,4 +64,7 @@ def apply_rewrite(name: str, text: TextModel, graph: Graph) -> tuple[TextModel, 
         message = f"there is no rewrite '{name}'; the rewrites are {', '.join(NAMES)}"
         raise misspelt(message, "usage", name, NAMES)
     done = _REWRITES[name](graph)
-    return write(text, graph, done.graph) if done.changed else text, done.outcomes
+    if not done.changed:
+        return text, done.outcomes
+    writer = write if done.graph.dialect == graph.dialect else conversion.write_for_peer
+    return writer(text, graph, done.graph), done.outcomes

@@ -18,7 +18,7 @@ _INPUT, _STATES = "time, batch, input", "time, batch, cell"
 
 def known_length(seq_len_max: Fact) -> Dim | None:
     """The value of `seq_len_max`, where it does not wait for a run."""
-    return None if seq_len_max.value is None else seq_len_max.value.item()  # type: ignore[no-any-return]
+    return None if seq_len_max.value is None else seq_len_max.value.item()
 
 
 def _check_length(seq_len_max: Fact, time: Dim) -> None:

@@ -5,6 +5,7 @@ from typing import Any, cast
 
 import numpy as np
 
+from nnefkit.grammar.errors import require
 from nnefkit.nnef import dims
 from nnefkit.nnef.builder import Builder
 from nnefkit.nnef.dims import Dim
@@ -64,20 +65,22 @@ def _expand_forward(g: Copier, node: Node) -> list[Tensor]:
 def _expand_backward(g: Copier, node: Node) -> list[Tensor]:
     """With its inputs zeroed past `seq_len_max`, the loop carries zeros until it gets there."""
     op, (length, *operands) = cast(BlockLstmGrad, node.op), g.operands(node)
+    if known_length(length.fact) == 0:
+        return [zeros(g, tensor.fact) for tensor in node.outputs]
     x, cs_first, h_first, w, *peepholes, _ = (Wire(g, tensor) for tensor in operands[:8])
     i, cs, f, o, ci, co, h, cs_grad, h_grad = (Wire(g, tensor) for tensor in operands[8:])
-    time, batch, _ = x.shape
+    time, batch, cell = cs.shape
     masked, (from_x, from_h) = _mask(g, length, time), _halves(w, x)
     cs_prev, h_prev = (
         part(joined(first.of_rank(3), later, axis=0), 0, time, axis=0)
         for first, later in ((cs_first, cs), (h_first, h))
     )
-    given = {"cs_prev": cs_prev, "i": i, "f": f, "o": o, "ci": ci, "co": co}
-    saved = {name: masked(wire) for name, wire in given.items()}
+    # One sequence for all, since tract cannot load a scan over a constant, as `cs_grad` often is.
+    saved = masked(joined(cs_prev, i, f, o, ci, co, cs_grad, h_grad))
 
     def step(t: Wires) -> Wires:
-        gradients = [t["cs_grad"] + t["cs_later"], t["h_grad"] + t["h_later"]]
-        values = [*(t[name] for name in saved), *gradients]
+        *values, cs_grad, h_grad = (part(t["saved"], n * cell, (n + 1) * cell) for n in range(8))
+        values += [cs_grad + t["cs_later"], h_grad + t["h_later"]]
         cs_prev_grad, dicfo = op.differentiate(values, _peepholes_in(t))
         h_prev_grad = product(dicfo, t["w_h"], transposed=True)
         return {"cs_prev_grad": cs_prev_grad, "h_prev_grad": h_prev_grad, "dicfo": dicfo}
@@ -86,7 +89,7 @@ def _expand_backward(g: Copier, node: Node) -> list[Tensor]:
     loop = Loop(
         "lstm_grad_step",
         step,
-        sequences={**saved, "cs_grad": masked(cs_grad), "h_grad": masked(h_grad)},
+        sequences={"saved": saved},
         states={"cs_later": nothing, "h_later": nothing},
         fixed={"w_h": from_h.of_rank(3), **_peepholes_for(op.use_peephole, peepholes)},
         carried=("cs_prev_grad", "h_prev_grad"),
@@ -99,7 +102,7 @@ def _expand_backward(g: Copier, node: Node) -> list[Tensor]:
         product(dicfo, from_x, transposed=True),
         *(gradient.apply(Squeeze(axes=(0,))) for gradient in state_gradients),
         seen.combine(MatMul(transposeA=True), seen, dicfo.apply(rows)),
-        *op.peephole_gradients(dicfo, saved["cs_prev"], masked(cs), peepholes),
+        *op.peephole_gradients(dicfo, part(saved, 0, cell), masked(cs), peepholes),
         column_sums(dicfo),
     ]
     return [result.tensor for result in results]
@@ -120,6 +123,7 @@ def _peepholes_in(parameters: Wires) -> list[Wire]:
 
 def _mask(g: Builder, length: Tensor, time: Dim) -> Callable[[Wire], Wire]:
     """What zeroes a sequence from step `length` on. It selects, since that part may hold NaN."""
+    require(time != dims.UNKNOWN, "the length of 'x' must be a number or a symbol", "conversion")
     if known_length(length.fact) == time:
         return lambda sequence: sequence
     if g.dialect == "tract":
@@ -132,7 +136,11 @@ def _mask(g: Builder, length: Tensor, time: Dim) -> Callable[[Wire], Wire]:
     live = g.apply(Unsqueeze(axes=(1, 2)), live)
 
     def masked(sequence: Wire) -> Wire:
-        zero = of_type(g, g.tensor(0.0), sequence.tensor.fact)
+        fact = sequence.tensor.fact
+        if g.dialect == "tract":
+            zero = of_type(g, g.tensor(0.0), fact)
+        else:  # Khronos's interpreter crashes on a literal here.
+            zero = zeros(g, fact.with_shape((1, 1, 1)))
         return Wire(g, g.apply(Select(), live, sequence.tensor, zero))
 
     return masked

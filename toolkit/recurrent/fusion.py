@@ -9,6 +9,7 @@ from nnefkit.nnef import dims
 from nnefkit.nnef.graph import Graph, Node
 from nnefkit.nnef.rewriting import Copier, Declined, Rewritten, Rule, rewrite
 from nnefkit.nnef.values import Tensor
+from nnefkit.recurrent.constants import Constants
 from nnefkit.recurrent.gates import Feed, Gate, Vector
 from nnefkit.recurrent.hoisting import hoisted
 from nnefkit.recurrent.layouts import TIME, Layout, from_rows, reshaped, to_rows
@@ -28,11 +29,11 @@ def fuse_lstms(graph: Graph) -> Rewritten:
     """There is an outcome for each scan, those inside others included."""
     loops = [node.op for node in graph.all_nodes() if isinstance(node.op, Scan)]
     repeated = {inner for loop in loops for inner in loop.body.all_nodes()}
-    carried: list[bool] = []
+    constants, carried = Constants(), list[bool]()
 
     def replace(g: Copier, node: Node) -> list[Tensor]:
         carries = not cast(Scan, node.op).reset_every_turn
-        fusion = _Fusion(g, node)
+        fusion = _Fusion(g, node, constants)
         if carries and node in repeated:
             raise Declined("it carries its state between the steps of the loop around it")
         outputs = fusion.outputs()
@@ -58,8 +59,10 @@ class _Sequence:
 
 
 class _Fusion:
-    def __init__(self, g: Copier, node: Node) -> None:
+    def __init__(self, g: Copier, node: Node, constants: Constants) -> None:
         self.g, self.node, self.scan = g, node, cast(Scan, node.op)
+        if any(dims.UNKNOWN in tensor.fact.shape for tensor in node.inputs):
+            raise Declined("the shape of one of its inputs is known only as the model runs")
         self.lstm = recognize(self.scan)
         self.trace = self.lstm.trace
         self.operands = dict(zip(self.scan.body.inputs, node.inputs, strict=True))
@@ -69,9 +72,9 @@ class _Fusion:
             raise Declined("its input is empty")
         self.rows = {**({} if self.time == 1 else {TIME: self.time}), **self.trace.rows}
         self.cell = self.trace[self.lstm.cs_prev].items.size
-        self.makers = dict(self.trace.makers)
         outside = {inner: g.copies[outer] for inner, outer in self.operands.items()}
-        self.packer = Packer(g, outside, self.makers, self.lstm.cs_prev.fact)
+        self.packer = Packer(g, constants, outside, self.lstm.cs_prev.fact)
+        self.packer.makers |= self.trace.makers
 
     def outputs(self) -> list[Tensor]:
         g, lstm, packer = self.g, self.lstm, self.packer
@@ -136,7 +139,7 @@ class _Fusion:
         if found is None:
             return Gate([outer]), [_Sequence(outer.tensor, tuple(layout), backwards)]
         gate, trace = found
-        self.makers.update(trace.makers)
+        self.packer.makers |= trace.makers
         return gate, [_Sequence(f.tensor, trace[f.tensor].layout, backwards) for f in gate.feeds]
 
     def _peephole(self, gate: str) -> Tensor:

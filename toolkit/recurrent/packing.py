@@ -5,12 +5,12 @@ from functools import reduce
 
 import numpy as np
 
-from nnefkit.interpreter.runner import Runner
 from nnefkit.nnef import dims
 from nnefkit.nnef.facts import Array, Fact, require_room
-from nnefkit.nnef.graph import Graph, Node, map_operands
+from nnefkit.nnef.graph import Node, map_operands
 from nnefkit.nnef.rewriting import Copier
 from nnefkit.nnef.values import Tensor
+from nnefkit.recurrent.constants import Constants
 from nnefkit.recurrent.gates import Feed, Vector
 from nnefkit.recurrent.layouts import reshaped, transposed
 from nnefkit.recurrent.products import Matrix
@@ -18,7 +18,6 @@ from nnefkit.registry.nnefkit_rnn.algebra import Wire, of_type, part, zeros
 from nnefkit.registry.standard.binary import ADD
 from nnefkit.registry.standard.joining import Concat
 from nnefkit.registry.standard.products import MatMul
-from nnefkit.registry.standard.sources import Variable
 from nnefkit.registry.standard.unary import NEG
 from nnefkit.registry.tract_core.indexing import TractGather
 
@@ -30,9 +29,10 @@ class Packer:
     """
 
     def __init__(
-        self, g: Copier, outside: Mapping[Tensor, Tensor], makers: Mapping[Tensor, Node], like: Fact
+        self, g: Copier, constants: Constants, outside: Mapping[Tensor, Tensor], like: Fact
     ) -> None:
-        self.g, self.makers, self.like = g, makers, like
+        self.g, self.constants, self.like = g, constants, like
+        self.makers: dict[Tensor, Node] = {}
         self._copies = dict(outside)
         self._matrices: dict[Matrix, Tensor] = {}
 
@@ -76,19 +76,9 @@ class Packer:
 
     def stored(self, tensor: Tensor, role: str) -> Tensor:
         """The tensor as one variable, if it can be computed now."""
-        nodes, wanted = [], {tensor}
-        for node in reversed(self.g.nodes):
-            if not wanted:
-                break
-            if not wanted.isdisjoint(node.outputs):
-                if not _is_settled(node):
-                    return tensor
-                wanted = (wanted - set(node.outputs)) | set(node.inputs)
-                nodes.append(node)
-        if wanted or isinstance(nodes[0].op, Variable):
+        content = self.constants.content(self.g, tensor)
+        if content is None:
             return tensor
-        graph = Graph(role, (), (tensor,), nodes[::-1], self.g.library)
-        (content,) = Runner(graph, reference=True).run({}).values()
         variable = self.g.variable(content, f"{self.g.stem}_{role}")
         variable.name = f"{self.g.stem}_{role}"
         return variable
@@ -128,10 +118,3 @@ class Packer:
                 new = self.g.add(node.op, operands, node.conversions)
                 copies.update(zip(node.outputs, new.outputs, strict=True))
         return of_type(self.g, copies[tensor], self.like)
-
-
-def _is_settled(node: Node) -> bool:
-    op = node.op
-    if isinstance(op, Variable):
-        return op.weight is not None and not op.may_change
-    return op.is_pure and not (op.is_input or op.assigns or op.symbols())

@@ -18,6 +18,7 @@ from nnefkit.registry.tract_core.scan import Scan, Scanned, State
 
 # Equal extents leave it open which axes hold the batch, so each reading is tried.
 MOST_READINGS = 256
+MOST_LONG_AXES = 4
 _TITLES = {
     "i": "the input gate",
     "ci": "the candidate",
@@ -67,6 +68,8 @@ def _check_loop(scan: Scan, states: list[Fact]) -> None:
         raise Declined(f"it carries {count}, and an LSTM carries two")
     if states[0].dtype.kind != "f":
         raise Declined(f"a state is {states[0]}, and an LSTM's hold floats")
+    if states[0].rank - states[0].shape.count(1) > MOST_LONG_AXES:
+        raise Declined(f"a state is {states[0]}, with over {MOST_LONG_AXES} axes longer than 1")
     for port in scan.ports:
         if isinstance(port, Scanned) and abs(port.step) != 1:
             raise Declined(f"it takes {abs(port.step)} frames at a time")
@@ -84,7 +87,7 @@ def _readings(varying: list[Tensor]) -> Iterator[tuple[Rows, tuple[Layout | None
         first = tuple((axes.index(a),) if a in axes else () for a in range(len(shape)))
         if features_of(shape, first) is None:
             continue
-        others = [
+        others: list[list[Layout | None]] = [
             list(islice(layouts_of(tensor.fact.shape, rows), MOST_READINGS)) or [None]
             for tensor in varying[1:]
         ]
@@ -159,16 +162,16 @@ def _without_clip(trace: Trace, cs: Items) -> tuple[Items, float]:
     """The cell state before its limits, and `cell_clip`: 0 where there are none."""
     limits = {"min": inf, "max": -inf}
     for _ in limits:
-        kind = trace.source(cs)[0].kind
-        if kind not in limits or abs(limits[kind]) != inf:
+        step, places = trace.source(cs)
+        if step.kind not in limits or abs(limits[step.kind]) != inf:
             break
-        a, b = trace.operands(cs, kind) or ()
+        a, b = (operand[places] for operand in step.operands)
         cs, bound = (b, a) if as_vector(trace, a) else (a, b)
         vector = as_vector(trace, bound)
         content = vector.tensor.fact.value if vector else None
         if content is None or content.dtype == object or len(np.unique(content)) != 1:
             raise Declined("the cell state is limited by something other than one known number")
-        limits[kind] = float(str(np.float32(content.flat[0])))
+        limits[step.kind] = float(str(np.float32(content.flat[0])))
     if not 0 < limits["min"] == -limits["max"]:
         span = f"{limits['max']} to {limits['min']}"
         raise Declined(f"the cell state is limited to {span}, and cell_clip is symmetric")
