@@ -1,8 +1,6 @@
 """Arrays for a run: from files, to files, or made up."""
 
-import tokenize
 import zipfile
-import zlib
 from collections.abc import Collection, Mapping
 from math import prod
 from pathlib import Path
@@ -15,7 +13,6 @@ from nnefkit.grammar.errors import Error
 from nnefkit.grammar.limits import current_limits, past_limit
 from nnefkit.interpreter.inputs import read_symbols
 from nnefkit.nnef import dims
-from nnefkit.nnef.blobs import file_error
 from nnefkit.nnef.containers import StrPath, read_file
 from nnefkit.nnef.facts import Array
 from nnefkit.nnef.files import is_litter
@@ -45,19 +42,10 @@ def read_arrays(path: StrPath) -> dict[str, Array]:
                 }
         if head.startswith(npy.MAGIC_PREFIX):
             return {"": _read_npy(open(path, "rb"), blob.size)}
-    except (
-        ValueError,
-        EOFError,
-        SyntaxError,
-        RuntimeError,
-        MemoryError,
-        zipfile.BadZipFile,
-        zlib.error,
-        tokenize.TokenError,
-    ) as error:
+    except Error:
+        raise
+    except Exception as error:  # zipfile and numpy meet damage with almost any kind
         raise Error(f"the arrays cannot be read: {error}", "input", path=path) from None
-    except OSError as error:
-        raise file_error(error, path) from error
     refuse_foreign(head, path)
     if not head.startswith(b"\x4e\xef"):
         raise Error("this is not an .npy, .npz or .dat file", "input", path=path)

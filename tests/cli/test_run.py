@@ -110,3 +110,9 @@ def test_a_claimed_size_is_not_allocated():
     with zipfile.ZipFile("x.npz", "w") as archive:
         archive.writestr("a.npy", header.getvalue())
     assert "header claims" in invoke("run m --inputs x.npz").err
+
+
+def test_a_member_without_a_name_is_refused():
+    with zipfile.ZipFile("x.npz", "w") as archive:
+        archive.writestr(zipfile.ZipInfo(""), b"")
+    assert "cannot be read" in invoke("run m --inputs x.npz").err
