@@ -5,9 +5,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from lark.exceptions import UnexpectedToken
-
 from nnefkit.grammar import syntax
+from nnefkit.grammar.automaton import Automaton
 from nnefkit.grammar.errors import Diagnostic, Error, Fix
 from nnefkit.grammar.lexer import END, Token, grammar, tokenize
 from nnefkit.grammar.limits import current_limits, make_room_for_recursion, past_limit
@@ -75,13 +74,12 @@ def collector_paused() -> Iterator[None]:
 
 
 class _Parser(Recovery):
-    """Feeds Lark's LALR parser token by token."""
+    """Feeds the automaton token by token."""
 
     def __init__(self, source: Source, start: str) -> None:
         self.comments: list[syntax.Comment] = []
         self.callees: set[str] = set()
-        state = grammar().lark.parse_interactive(start=start).parser_state
-        super().__init__(source, state, tokenize(source.text, self.comments))
+        super().__init__(source, Automaton(start), tokenize(source.text, self.comments))
 
     def parse(self) -> list[Any]:
         allowed = current_limits()
@@ -94,13 +92,13 @@ class _Parser(Recovery):
         return items
 
     def _feed_all(self, nesting: int) -> list[Any]:
-        keywords, stack, feed = grammar().keywords, self.state.state_stack, self.state.feed_token
+        keywords, stack, feed = grammar().keywords, self.state.states, self.state.feed
         deepest_stack = 10 * nesting + 50
         previous, token = Token(END, "", 0, 0), next(self.tokens)
         while True:
             kind = token.type
             if kind == "NAME":
-                if keywords.get(token.value) in self.actions[stack[-1]]:
+                if keywords.get(token.value) in self.state.actions[stack[-1]]:
                     token.type = keywords[token.value]
             elif previous.type == "NAME" and kind in ("LPAR", "GENERIC"):
                 self.callees.add(previous.value)
@@ -109,14 +107,13 @@ class _Parser(Recovery):
             elif token.value == "/" and (resumed := self.after_foreign_comment(token)):
                 token = resumed
                 continue
-            try:
-                items: list[Any] = feed(token, kind == END)
-            except UnexpectedToken:
+            if not feed(token.type, token):
                 token = self.recover(previous, token)
-                continue
-            if kind == END:
+            elif kind == END:
+                items: list[Any] = self.state.values[-1]
                 return items
-            previous, token = token, next(self.tokens)
+            else:
+                previous, token = token, next(self.tokens)
 
     def _check_nesting(self, items: list[syntax.Syntax], nesting: int) -> None:
         pending = [(item, 0) for item in items]

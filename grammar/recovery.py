@@ -1,11 +1,11 @@
-"""Mends the state of Lark's parser after a syntax error, to go on at the next statement."""
+"""Mends the state of the parser after a syntax error, to go on at the next statement."""
 
 import re
 from collections.abc import Iterator
 from itertools import chain
-from typing import Any
 
 from nnefkit.grammar import syntax
+from nnefkit.grammar.automaton import Automaton
 from nnefkit.grammar.errors import Diagnostic
 from nnefkit.grammar.lexer import END, Token
 from nnefkit.grammar.slips import FOREIGN_COMMENT, foreign_comment
@@ -19,19 +19,18 @@ _ASSIGNED = re.compile(r"(?:^|[\r\n;{])([^=\r\n;{]*)")
 
 
 class Recovery:
-    """`state` is that of Lark's LALR parser. `tokens` may be replaced, to put one back."""
+    """`tokens` may be replaced, to put one back."""
 
-    def __init__(self, source: Source, state: Any, tokens: Iterator[Token]) -> None:
+    def __init__(self, source: Source, state: Automaton, tokens: Iterator[Token]) -> None:
         self.source = source
         self.state = state
-        self.actions = state.parse_conf.states
         self.tokens = tokens
         self.faults: list[Diagnostic] = []
 
     def after_foreign_comment(self, slash: Token) -> Token | None:
         """If a comment in C's style starts here, report it and return the token after it."""
         comment = FOREIGN_COMMENT.match(self.source.text, slash.start_pos)
-        if not comment or comment[0].rstrip().endswith(";") and self._accepts("SEMICOLON"):
+        if not comment or comment[0].rstrip().endswith(";") and self.state.accepts("SEMICOLON"):
             return None  # that is Python's division
         self._report(foreign_comment(self.source, *comment.span()))
         token = slash
@@ -41,7 +40,8 @@ class Recovery:
 
     def recover(self, previous: Token, found: Token) -> Token:
         """Report `found`, and return the token to go on with."""
-        accepted = [kind for kind in self.actions[self.state.position] if self._accepts(kind)]
+        listed = self.state.actions[self.state.states[-1]]
+        accepted = [kind for kind in listed if self.state.accepts(kind)]
         opened = self._open_brackets()
         opener = opened[-1] if opened else None
         in_body = bool(opened) and opened[0].value == "{"
@@ -61,28 +61,28 @@ class Recovery:
         else:
             self._report(unexpected(self.source, previous, found, accepted, opener))
         end, token = self._skip(previous, found, start, in_body)
-        self.state.feed_token(Token("BROKEN", self._names_defined(start, end, in_body), start, end))
+        self._feed(Token("BROKEN", self._names_defined(start, end, in_body), start, end))
         if token.type == END and in_body:
-            self.state.feed_token(Token("RBRACE", "", token.start_pos, token.start_pos))
+            self._feed(Token("RBRACE", "", token.start_pos, token.start_pos))
         return token
 
     def _supply(
         self, text: str, terminal: str, previous: Token, found: Token, opener: Token | None = None
     ) -> Token:
         self._report(missing(self.source, text, previous, found, opener))
-        self.state.feed_token(Token(terminal, text, previous.end_pos, previous.end_pos))
+        self._feed(Token(terminal, text, previous.end_pos, previous.end_pos))
         return found
 
     def _unwind(self, start: int) -> int:
         """Forget the unfinished statement or heading, and return where it starts."""
-        while not self._accepts("BROKEN"):
-            self.state.state_stack.pop()
-            start = min(start, _start_of(self.state.value_stack.pop(), start))
+        while not self.state.accepts("BROKEN"):
+            self.state.states.pop()
+            start = min(start, _start_of(self.state.values.pop(), start))
         return start
 
     def _skip(self, previous: Token, token: Token, start: int, in_body: bool) -> tuple[int, Token]:
         """Pass the rest of a statement or heading; return where it ends, and the next token."""
-        in_heading = not in_body and self.state.parse_conf.start == "document"
+        in_heading = not in_body and self.state.start == "document"
         end, braces = token.start_pos, 0
         while token.type != END:
             if not braces and not self._gave_up:
@@ -126,20 +126,12 @@ class Recovery:
     def _on_later_line(self, previous: Token, token: Token) -> bool:
         return self.source.position(token.start_pos)[0] > self.source.position(previous.end_pos)[0]
 
-    def _accepts(self, terminal: str) -> bool:
-        """Whether the terminal could come next. LALR's table alone also lists some that cannot."""
-        stack = list(self.state.state_stack)
-        while terminal.isupper() and (entry := self.actions[stack[-1]].get(terminal)):
-            rule = entry[1]
-            if isinstance(rule, int):
-                return True
-            del stack[len(stack) - len(rule.expansion) :]
-            stack.append(self.actions[stack[-1]][rule.origin.name][1])
-        return False
+    def _feed(self, token: Token) -> None:
+        self.state.feed(token.type, token)
 
     def _open_brackets(self) -> list[Token]:
         opened: list[Token] = []
-        for value in self.state.value_stack:
+        for value in self.state.values:
             if isinstance(value, Token) and value.value in CLOSERS:
                 opened.append(value)
             elif isinstance(value, Token) and value.value in CLOSERS.values():

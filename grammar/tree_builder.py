@@ -1,4 +1,4 @@
-"""Builds the syntax tree while Lark parses: one method for each alias in `nnef.lark`."""
+"""Builds the syntax tree during the parse: one method for each alias in `nnef.lark` but `only`."""
 
 import re
 from typing import Any
@@ -58,9 +58,6 @@ def _group(chain: Syntax | list[Link], level: int = 0) -> Syntax:
 class TreeBuilder:
     def nothing(self, parts: Parts) -> None:
         return None
-
-    def only(self, parts: Parts) -> Any:
-        return parts[0]
 
     def no_items(self, parts: Parts) -> Parts:
         return []

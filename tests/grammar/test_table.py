@@ -1,0 +1,8 @@
+from nnefkit.grammar.automaton import TABLE
+from nnefkit.grammar.compiling import compiled
+
+
+def test_the_table_is_that_of_the_grammar():
+    assert TABLE.read_text(encoding="utf-8") == compiled(), (
+        "run python -m nnefkit.grammar.compiling"
+    )
