@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 
 from nnefkit.grammar.errors import Error, require
+from nnefkit.nnef import dims
 from nnefkit.nnef.builder import Builder
 from nnefkit.nnef.dims import Shape
-from nnefkit.nnef.facts import Array, Fact, convert, widened
+from nnefkit.nnef.facts import FLOAT32, Array, Fact, convert, widened
 from nnefkit.nnef.values import Tensor
 from nnefkit.registry.declaration import primitive
 from nnefkit.registry.registry import Entry
@@ -106,18 +107,21 @@ class Debox(ReversePool):
         return self.result(input)
 
     def run(self, input: Array) -> Array:
-        windows = self.windows(input)
-        total = spread(_summands(input), windows, self.border)
+        total = spread(_summands(input), self.windows(input), self.border)
         if not self.normalize:
             return total.astype(input.dtype, copy=False)
-        volume: Any = 1
-        for axis, window in acting(windows):
-            ones = np.ones(input.shape[axis], np.int64)
-            ignored = np.zeros(1, np.int64)
-            if self.border == "ignore":
-                ignored = spread(ones, [window], "replicate") - spread(ones, [window], "constant")
-            volume = volume * along(window.size - ignored, axis, input.ndim)
-        return _mean(total, volume, input)
+        return _mean(total, self.volumes(input.shape), input)
+
+    def volumes(self, shape: Shape) -> Array:
+        """What `normalize` divides by, for an input of this shape, shaped to broadcast."""
+        if self.border != "ignore":
+            return np.array(prod(self.size))
+        volumes = np.ones((), np.int64)
+        for axis, window in acting(self.windows(Fact(FLOAT32, shape))):
+            ones = np.ones(dims.known([shape[axis]]), np.int64)
+            ignored = spread(ones, [window], "replicate") - spread(ones, [window], "constant")
+            volumes = volumes * along(window.size - ignored, axis, len(shape))
+        return volumes
 
 
 @primitive("avg_pool")

@@ -66,18 +66,24 @@ def inside_counts(windows: Sequence[Window], shape: Sequence[int]) -> Array:
     return counts
 
 
-def extended(input: Array, windows: Sequence[Window], border: str) -> tuple[Array, list[Window]]:
-    """A reverse operation's input with as much border as reaches the result, and its windows."""
-    if border in ("constant", "ignore"):
-        return input, list(windows)
-    margins, wider = [], []
+def margins(windows: Sequence[Window]) -> tuple[list[tuple[int, int]], list[Window]]:
+    """How much of a border reaches a reverse operation's result, and the windows once it is on."""
+    amounts, wider = [], []
     for window in windows:
         sides = dims.known((window.before, window.after))
         before, after = (max((window.span - 1 - side) // window.stride, 0) for side in sides)
-        margins.append((before, after))
+        amounts.append((before, after))
         step = window.stride
         wider.append(evolve(window, before=sides[0] + before * step, after=sides[1] + after * step))
-    return padded(input, margins, border), wider
+    return amounts, wider
+
+
+def extended(input: Array, windows: Sequence[Window], border: str) -> tuple[Array, list[Window]]:
+    """A reverse operation's input with its border, and the windows that go with that."""
+    if border in ("constant", "ignore"):
+        return input, list(windows)
+    amounts, wider = margins(windows)
+    return padded(input, amounts, border), wider
 
 
 def overlap_add(parts: Array, axis: int, window: Window) -> Array:

@@ -146,7 +146,7 @@ def _overlap(start: int, length: int) -> slice:
     return slice(max(start, 0), max(start + length, 0))
 
 
-def _sources(places: Array, extent: int, border: str) -> Array:
+def _sources(places: Array, extent: int, border: str) -> Any:
     """The item that a border repeats at each place, on an axis or beyond it."""
     if not border.startswith("reflect") or extent == 1:
         return places.clip(0, extent - 1)
