@@ -13,10 +13,10 @@ from nnefkit.grammar.parser import collector_paused
 from nnefkit.grammar.recovery import MOST_ERRORS
 from nnefkit.grammar.suggestions import misspelt, nearest, suggesting
 from nnefkit.nnef import dims
+from nnefkit.nnef.archives import ARCHIVE_SUFFIXES, read_archive
 from nnefkit.nnef.assertions import Assertion, parse_assertion
 from nnefkit.nnef.blobs import LinkBlob
 from nnefkit.nnef.budget import Budget
-from nnefkit.nnef.containers import ARCHIVE_SUFFIXES, read_archive
 from nnefkit.nnef.expressions import POISON, Poisoned, Scope
 from nnefkit.nnef.files import GRAPH, Files, inner_path, label_path, paths_named_in
 from nnefkit.nnef.graph import Graph, Origin
