@@ -8,6 +8,7 @@ from time import perf_counter
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from attrs import evolve
 
 from nnefkit.grammar.limits import current_limits
 from nnefkit.grammar.parser import collector_paused
@@ -15,7 +16,7 @@ from nnefkit.interpreter.inputs import checked_inputs, read_symbols
 from nnefkit.interpreter.profile import Profile, profile_of
 from nnefkit.interpreter.reference import State
 from nnefkit.nnef.facts import Array
-from nnefkit.nnef.graph import Graph, Node
+from nnefkit.nnef.graph import Graph, Node, needed_nodes
 from nnefkit.nnef.operation import Stateful
 from nnefkit.nnef.rewriting import bind
 
@@ -39,7 +40,9 @@ class Runner:
         self.graph = graph
         self.reference = reference
         self._plans = lru_cache(MOST_PLANS)(self._plan)
-        stateful = [node.op for node in graph.nodes if isinstance(node.op, Stateful)]
+        # Exporters leave statements that no output needs, and that fit only the traced shapes.
+        self._needed = evolve(graph, nodes=needed_nodes(graph.nodes, graph.inputs + graph.outputs))
+        stateful = [node.op for node in self._needed.nodes if isinstance(node.op, Stateful)]
         self._tellers = [(key, op) for key, op in enumerate(stateful) if op.carried_symbols(None)]
 
     def run(
@@ -107,4 +110,4 @@ class Runner:
         """A plan is checked against `run_bytes` when it is made, so that is part of its key."""
         symbols = dict(told) | read_symbols(self.graph.inputs, shapes)
         with collector_paused(), np.errstate(all="ignore"):
-            return self._planner.plan(bind(self.graph, symbols) if symbols else self.graph)
+            return self._planner.plan(bind(self._needed, symbols) if symbols else self._needed)
