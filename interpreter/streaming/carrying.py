@@ -20,6 +20,7 @@ from nnefkit.registry.tract_core.operands import cast
 from nnefkit.registry.tract_core.reductions import Cumsum
 from nnefkit.registry.tract_core.scan import Output, Scan, Scanned, body_fact
 from nnefkit.registry.tract_core.submodel import Submodel
+from nnefkit.registry.tract_core.types import TypedCast
 from nnefkit.registry.tract_extra.exp_norms import ExpNorm
 from nnefkit.registry.tract_pulse.sums import PulsedCumsum
 
@@ -59,7 +60,8 @@ def scan(g: Pulser, node: Node) -> list[Result]:
     wait = max(flow.delay // size for flow, size in zip(flows, sizes, strict=True))
     pulses = (delayed(g, f, wait * n - f.delay).tensor for f, n in zip(flows, sizes, strict=True))
     operands = [next(pulses) if t in g.flows else g.static(t) for t in node.inputs]
-    results = g.apply_all(op.changed(skip=op.skip + wait, reset_every_turn=False), operands)
+    carrying = op.changed(skip=op.skip + wait, reset_every_turn=False)
+    results = g.apply_all(carrying, operands)
 
     def outcome(output: Output, old: Tensor, new: Tensor) -> Result:
         if output.last or output.step < 0:
@@ -116,7 +118,7 @@ def submodel(g: Pulser, node: Node) -> list[Result]:
                 continue
             if stored:  # its label names a file of the submodel's
                 ((label, weight),) = stored.items()
-                results: Any = [g.variable(weight, f"{op.label}_{label}")]
+                results: Any = [g.variable(weight, label)]
                 if results[0].fact != inner.output.fact:
                     raise Error(f"the weights '{label}' of a submodel cannot be moved", "streaming")
             else:
@@ -145,6 +147,6 @@ def range_(g: Pulser, node: Node) -> Flow:
     frames = g.time.frames_in(length)
     ones = g.apply(Reshape(shape=(g.extent(frames),)), signal(g, g.extent(frames), 1.0))
     counts = g.apply(PulsedCumsum(axis=0, exclusive=True, skip=0), cast(g, ones, INT64))
-    first, stride = (cast(g, g.static(tensor), INT64) for tensor in (start, step))
+    first, stride = (g.apply(TypedCast(to="i64"), g.static(tensor)) for tensor in (start, step))
     numbers = g.apply(ADD, g.apply(MUL, counts, stride), first)
     return Flow(cast(g, numbers, whole.dtype), 0, frames, 0, length)

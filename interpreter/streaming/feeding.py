@@ -71,7 +71,9 @@ class Feeder:
         return self._run(at, last, length) if last > at.pulses else self._no_frames(at)
 
     def _can_be_empty(self, at: Position) -> bool:
-        """Give the inputs that never came no frames, if their other extents are known."""
+        """Give the inputs that never came no frames, if that fits and their shapes are known."""
+        if any(self.time.at(flow.length, 0) for flow in self.inputs.values()):
+            return False
         for name in self.inputs.keys() - at.first.keys():
             fact = self.intake.facts[name].with_extent(self.inputs[name].axis, 0)
             if (shape := dims.concrete(fact.shape)) is not None:

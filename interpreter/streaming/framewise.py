@@ -4,13 +4,14 @@ from typing import Any
 
 from attrs import evolve
 
+from nnefkit.interpreter.streaming.edges import edge_minus_itself
 from nnefkit.interpreter.streaming.lines import aligned, surrounded
 from nnefkit.interpreter.streaming.pulser import Pulser, Result
 from nnefkit.interpreter.streaming.timeline import Flow, Refusal
 from nnefkit.nnef.graph import Node
 from nnefkit.nnef.operation import Operation, Stateful
 from nnefkit.nnef.values import Tensor
-from nnefkit.registry.standard.binary import DIV
+from nnefkit.registry.standard.binary import DIV, SUB
 from nnefkit.registry.tract_core.einsum import parse_subscripts
 
 ACROSS_TIME = "it works across the time axis, so it needs the whole sequence"
@@ -41,7 +42,9 @@ def off_axis(g: Pulser, node: Node, flows: dict[Tensor, Flow] | None = None) -> 
     return framewise(g, node, flows=flows)
 
 
-def binary(g: Pulser, node: Node) -> list[Flow]:
+def binary(g: Pulser, node: Node) -> Tensor | list[Flow]:
+    if node.op == SUB and (zeros := edge_minus_itself(g, node)):
+        return zeros
     divides_integers = node.op == DIV and node.output.fact.dtype.kind != "f"
     return framewise(g, node, flows=_harmless(g, node.inputs[1], 1.0) if divides_integers else {})
 

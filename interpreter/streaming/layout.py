@@ -1,11 +1,13 @@
 """Operations that move frames: they regroup, crop, extend or repeat a sequence."""
 
+from collections.abc import Sequence
 from math import gcd
 from typing import Any
 
 from attrs import evolve
 
 from nnefkit.interpreter.streaming.borders import bordered, enclosed
+from nnefkit.interpreter.streaming.edges import edge_repeated, edge_taken, edges_joined
 from nnefkit.interpreter.streaming.framewise import framewise
 from nnefkit.interpreter.streaming.lines import delayed, windows_over
 from nnefkit.interpreter.streaming.pulser import Pulser, Result
@@ -28,7 +30,8 @@ def reshape(g: Pulser, node: Node) -> Flow:
     flow, old, new = g.flow(node.inputs[0]), node.inputs[0].fact, node.output.fact
     axis = g.time.axis_of(new)
     if dims.volume(old.shape[: flow.axis]) != dims.volume(new.shape[:axis]):
-        raise Refusal(f"from {old} to {new}, it mixes the time axis with an axis before it")
+        reason = f"from {old} to {new}, it mixes the time axis with an axis before it"
+        raise Refusal(f"{reason}, which works only if that has an extent of 1")
     sizes = dims.volume(old.shape[flow.axis + 1 :]), dims.volume(new.shape[axis + 1 :])
     parts, group = _ratio(*sizes)
     frames = steps_in(flow.frames, group) * parts
@@ -49,9 +52,11 @@ def _ratio(a: Dim, b: Dim) -> tuple[int, int]:
     raise Refusal(f"it turns frames of {a} items into frames of {b}")
 
 
-def slice_(g: Pulser, node: Node) -> Flow | list[Flow] | list[Result]:
+def slice_(g: Pulser, node: Node) -> Result | Sequence[Result]:
     op, (input,) = node.op, node.inputs
     assert isinstance(op, Slice)
+    if edge := edge_taken(g, op, input, node.output.fact):
+        return edge
     axis, ranges = g.time.axis_of(node.output.fact), op.ranges(input.fact.shape)
     if axis not in ranges:
         return framewise(g, node)
@@ -84,8 +89,9 @@ def dyn_slice(g: Pulser, node: Node) -> list[Result] | list[Flow]:
         if input in g.flows and g.flows[input].axis == op.axis:
             raise Refusal("its bounds along time are known only at run time")
         return framewise(g, node)
-    bounds = {"begin": (single_dim(start.fact, "start"),), "end": (single_dim(end.fact, "end"),)}
-    return g.expanded(lambda: g.apply(Slice(dialect="tract", axes=(op.axis,), **bounds), input))
+    first, last = single_dim(start.fact, "start"), single_dim(end.fact, "end")
+    fixed = Slice(dialect="tract", axes=(op.axis,), begin=(first,), end=(last,))
+    return g.expanded(lambda: g.apply(fixed, input))
 
 
 def downsample(g: Pulser, node: Node) -> Flow | list[Flow]:
@@ -135,13 +141,18 @@ def concat(g: Pulser, node: Node) -> Flow | list[Flow]:
         return framewise(g, node)
     if len(places) > 1:
         raise Refusal("it puts one stream after the end of another")
-    place, typed = places[0], g.converted(node, g.counterpart)[0]
+    place = places[0]
+    if replicated := edges_joined(g, parts, place):
+        return replicated
+    typed = g.converted(node, g.counterpart)[0]
     flow = g.flows[parts[place]].holding(typed[place])
-    return enclosed(g, flow, typed[:place], typed[place + 1 :]) if len(parts) > 1 else flow
+    return enclosed(g, flow, typed[:place], typed[place + 1 :])
 
 
-def stretch(g: Pulser, node: Node) -> Flow | list[Flow]:
+def stretch(g: Pulser, node: Node) -> Result | list[Flow]:
     """`tile`, a broadcast or a constant, which may also make a sequence of one repeated frame."""
+    if edge := edge_repeated(g, node):
+        return edge
     op: Any = node.op
     whole = node.output.fact
     axis = g.time.axis_of(whole)

@@ -92,9 +92,15 @@ class Pulser(Copier):
         """An operation on a node's operands: those `given`, and the others, which are static."""
         if self.time.symbol in op.symbols():
             raise Refusal("an argument depends on the length of the stream")
-        known = given or {}
-        operands = map_operands(lambda t: known.get(t) or self.static(t), node.operands)
-        return self.add(op, operands, node.conversions).outputs
+        pulses = given or {}
+
+        def stand_in(tensor: Tensor) -> Tensor:
+            return pulses.get(tensor) or self.static(tensor)
+
+        # A constant takes the other operand's type by itself, but its pulses are no constants.
+        if node.conversions and any(tensor.fact.constant for tensor in pulses):
+            return self.add(op, self.converted(node, stand_in)).outputs
+        return self.add(op, map_operands(stand_in, node.operands), node.conversions).outputs
 
     def extent(self, frames: int) -> Dim:
         """What a run sees of a flow that has so many frames in a pulse."""

@@ -1,13 +1,15 @@
 """Which rule streams which operation."""
 
-from nnefkit.interpreter.streaming import carrying, framewise, layout, windowed
+from nnefkit.interpreter.streaming import carrying, framewise, layout, resizing, windowed
 from nnefkit.interpreter.streaming.pulser import Pulser, Rule
 from nnefkit.interpreter.streaming.timeline import Flow, Refusal
 from nnefkit.nnef.graph import Node
 from nnefkit.nnef.operation import Operation
 from nnefkit.registry.grids.wrappers import Quantized
 from nnefkit.registry.standard.binary import Binary, Select
+from nnefkit.registry.standard.convolution import FilterAttributes
 from nnefkit.registry.standard.joining import Concat, Split, Stack, Unstack
+from nnefkit.registry.standard.pooling import Pool
 from nnefkit.registry.standard.products import MatMul
 from nnefkit.registry.standard.reductions import Reduction
 from nnefkit.registry.standard.resizing import MultilinearUpsample
@@ -16,17 +18,18 @@ from nnefkit.registry.standard.shapes import Reshape, Squeeze, Tile, Transpose, 
 from nnefkit.registry.standard.slicing import Gather, Pad, Slice
 from nnefkit.registry.standard.sources import Cast, Constant, Copy
 from nnefkit.registry.standard.unary import Unary
-from nnefkit.registry.standard.windows import Windowed
 from nnefkit.registry.tract_core.arrays import Broadcast, Downsample, DynSlice, Range
 from nnefkit.registry.tract_core.einsum import Einsum
 from nnefkit.registry.tract_core.fourier import Fft, Stft
 from nnefkit.registry.tract_core.indexing import GatherElements, OneHot, TractGather
 from nnefkit.registry.tract_core.quantized import QuantizedEinsum
 from nnefkit.registry.tract_core.reductions import Cumsum, TopK
+from nnefkit.registry.tract_core.resize import Resize
 from nnefkit.registry.tract_core.scan import Scan
 from nnefkit.registry.tract_core.submodel import Submodel
 from nnefkit.registry.tract_core.types import TypedCast
 from nnefkit.registry.tract_extra.exp_norms import ExpNorm
+from nnefkit.registry.tract_onnx.images import OnnxResize
 
 Kinds = tuple[type[Operation], ...]
 
@@ -44,9 +47,10 @@ _PRIMITIVE_RULES: list[tuple[Kinds, Rule]] = [
     ((GatherElements,), framewise.gather_elements),
     ((OneHot,), framewise.one_hot),
     ((Einsum, QuantizedEinsum), framewise.einsum),
-    ((Windowed,), windowed.windowed),
+    ((Pool, FilterAttributes), windowed.windowed),
     ((Stft,), windowed.stft),
-    ((MultilinearUpsample,), windowed.multilinear_upsample),
+    ((MultilinearUpsample,), resizing.multilinear_upsample),
+    ((Resize, OnnxResize), resizing.resize),
     ((Reshape,), layout.reshape),
     ((Slice,), layout.slice_),
     ((DynSlice,), layout.dyn_slice),

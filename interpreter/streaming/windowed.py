@@ -18,9 +18,8 @@ from nnefkit.nnef.operation import Operation
 from nnefkit.nnef.values import Tensor
 from nnefkit.registry.standard.binary import DIV
 from nnefkit.registry.standard.pooling import Box, Pool
-from nnefkit.registry.standard.resizing import MultilinearUpsample
 from nnefkit.registry.standard.sampling import ArgmaxPool, IndexedMaxPool, MaxPool
-from nnefkit.registry.standard.slicing import Pad, Slice
+from nnefkit.registry.standard.slicing import Pad
 from nnefkit.registry.standard.windows import Window, Windowed
 from nnefkit.registry.tract_core.fourier import Stft
 from nnefkit.registry.tract_core.operands import cast
@@ -123,13 +122,14 @@ def _reverse(g: Pulser, node: Node, flow: Flow, windows: list[Window]) -> Flow:
 
 
 def _with_padding(op: Any, windows: Sequence[Window], axis: int, pair: tuple[int, int]) -> Any:
-    """The operation with that padding on the time axis, and the others' spelt out."""
+    """The operation with that padding on the time axis, and the rest of its geometry spelt out."""
     first = 0 if isinstance(op, Pool) else 2
     padding = list(op.padding or [(window.before, window.after) for window in windows[first:]])
     padding[axis - first] = pair
     if symbols := dims.symbols_in(amount for amounts in padding for amount in amounts):
         raise Refusal(f"its padding depends on {', '.join(sorted(symbols))}; bind that first")
-    return op.changed(padding=tuple(padding))
+    strides, dilations = zip(*((w.stride, w.dilation) for w in windows[first:]), strict=True)
+    return op.changed(padding=tuple(padding), stride=strides, dilation=dilations)
 
 
 def _with_output_extent(g: Pulser, node: Node, op: Any, flow: Flow, extent: dims.Dim) -> Operation:
@@ -144,7 +144,7 @@ def _with_output_extent(g: Pulser, node: Node, op: Any, flow: Flow, extent: dims
 def max_pool_with_index(g: Pulser, node: Node) -> list[Result]:
     op, (input,) = node.op, node.inputs
     assert isinstance(op, IndexedMaxPool)
-    fields = op.geometry() | {"dialect": op.dialect}
+    fields: dict[str, Any] = op.geometry() | {"dialect": op.dialect}
     maxima = g.expanded(lambda: g.apply(MaxPool(**fields), input))
     if op.dialect == "tract":
         return [*maxima, Refusal("it needs an index that counts over the whole sequence")]
@@ -163,22 +163,3 @@ def stft(g: Pulser, node: Node) -> Flow | list[Flow]:
     covered, delay = windows_over(g, flow, Window(op.frame, op.stride))
     (result,) = g.applied(node, op, {node.inputs[0]: covered})
     return evolve(flow, tensor=result, frames=frames, delay=delay)
-
-
-def multilinear_upsample(g: Pulser, node: Node) -> Flow | list[Flow]:
-    """Each frame lies between its neighbours, so it is a window of three."""
-    op, flow = node.op, g.flow(node.inputs[0])
-    assert isinstance(op, MultilinearUpsample)
-    factor = op.steps[flow.axis]
-    if factor == 1:
-        return framewise(g, node)
-    if op.method == "aligned":
-        raise Refusal("'aligned' places every frame by the length of the stream")
-    window = Window(3, before=1, after=1)
-    if op.border != "constant":
-        flow, window = bordered(g, flow, op.border, 1, 1), Window(3)
-    covered, delay = windows_over(g, flow, window)
-    end = factor + g.extent(flow.frames * factor)
-    middle = Slice(dialect=g.dialect, axes=(flow.axis,), begin=(factor,), end=(end,))
-    result = g.apply(middle, g.apply(op, covered))
-    return evolve(flow, tensor=result, frames=flow.frames * factor, delay=delay * factor)

@@ -1,11 +1,15 @@
 """Writes a pulsed model, with the properties by which tract's users find their way in it."""
 
+from nnefkit.conversion import convert_graph, to_dialect
 from nnefkit.grammar import syntax
+from nnefkit.grammar.edits import Edit, apply_edits, line_end
 from nnefkit.grammar.errors import Error
 from nnefkit.interpreter.streaming.pulsing import Pulsed, fixed_pulse
 from nnefkit.nnef.dumping import INDENT
+from nnefkit.nnef.elaboration import elaborate
+from nnefkit.nnef.files import GRAPH
 from nnefkit.nnef.graph import Graph
-from nnefkit.nnef.text_model import TextModel
+from nnefkit.nnef.text_model import SYMBOL_EXTENSION, TextModel
 from nnefkit.nnef.values import spell
 from nnefkit.nnef.writing import write
 from nnefkit.registry.catalogue import PROPERTIES
@@ -17,11 +21,35 @@ NO_TIME_AXIS = -1
 def pulsify(text: TextModel, graph: Graph, symbol: str, pulse: int) -> TextModel:
     pulsed = fixed_pulse(with_scans(graph), symbol, checked_pulse(symbol, pulse))
     fragments = {PROPERTIES: _properties(text, pulsed)}
-    return write(text, graph, _for_tract(pulsed.graph), fragments=fragments)
+    if graph.dialect == "tract":
+        written = write(text, graph, pulsed.graph, fragments=fragments)
+    else:
+        written = write(
+            text, graph, convert_graph(pulsed.graph, "tract"), lambda _: False, fragments
+        )
+    return _declaring(_as_tract_reads_it(written), symbol)
 
 
-def _for_tract(graph: Graph) -> Graph:
-    return graph
+def _as_tract_reads_it(text: TextModel) -> TextModel:
+    graph = elaborate(text).sound_graph()
+    try:
+        return to_dialect(text, graph, "tract")
+    except Error as error:
+        if error.code != "conversion":
+            raise
+        return text  # tract lacks an operation, such as a user's; nnefkit still runs the model
+
+
+def _declaring(text: TextModel, symbol: str) -> TextModel:
+    """The symbol stays declared even if no padding needs it, so that it can always be bound."""
+    document, source = text.document, text.document.source
+    if (SYMBOL_EXTENSION, symbol) in [(line.name, line.rest) for line in document.extensions]:
+        return text
+    assert document.version is not None
+    place = line_end(source.text, document.version.end)
+    edit = Edit(place, place, f"{source.newline}extension {SYMBOL_EXTENSION} {symbol};")
+    files = text.files.changed({GRAPH: apply_edits(source.text, [edit])})
+    return TextModel.parse(files, text.library, "tract")
 
 
 def _properties(text: TextModel, pulsed: Pulsed) -> str:
