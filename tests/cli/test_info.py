@@ -1,6 +1,6 @@
 import json
 
-from support import ROOT, invoke, model_of
+from support import ROOT, TRACT, invoke, model_of
 
 
 def test_info_needs_no_weights(tmp_path):
@@ -17,3 +17,12 @@ def test_json_keeps_symbols_unless_they_are_set():
     assert symbolic["dialect"] == "tract" and symbolic["operations"]["log"] == 1
     bound = json.loads(invoke("info --format json --set S=10", ROOT / "examples/front_end").out)
     assert bound["multiply_adds"] == 80
+
+
+def test_an_absent_epsilon_stops_a_run_but_not_info(tmp_path):
+    body = (
+        "e = variable(shape = [], label = 'e'); y = l2_normalization(x, axes = [0], epsilon = e);"
+    )
+    model_of(body, {"x": [2]}, header=TRACT).save(tmp_path)
+    assert "l2_normalization" in invoke("info", tmp_path).out
+    assert "tensor file missing" in invoke("run --random", tmp_path).err
