@@ -25,9 +25,10 @@ from nnefkit.recurrent.layouts import Layout, MixedRows, Rows, after_reshape, fe
 from nnefkit.recurrent.products import PRODUCTS, Matrix, as_product
 from nnefkit.registry.standard.joining import Concat, Split, Stack, Unstack
 from nnefkit.registry.standard.shapes import Reshape, Squeeze, Tile, Transpose, Unsqueeze
-from nnefkit.registry.standard.slicing import Slice
+from nnefkit.registry.standard.slicing import Gather, Slice
 from nnefkit.registry.standard.sources import Cast, Copy
-from nnefkit.registry.tract_core.arrays import Broadcast
+from nnefkit.registry.tract_core.arrays import Broadcast, Downsample
+from nnefkit.registry.tract_core.indexing import TractGather
 from nnefkit.registry.tract_core.types import TypedCast
 
 Items = Array
@@ -35,7 +36,7 @@ Items = Array
 
 GIVEN, FIXED, PRODUCT = "given", "fixed", "product"
 RESHAPES = (Reshape, Squeeze, Unsqueeze, Copy, Cast, TypedCast)
-CUTS = (Slice, Split, Unstack)
+CUTS = (Slice, Split, Unstack, Downsample)
 MOST_ITEMS = 1 << 24
 _ARITHMETIC = ("add", "sub", "mul", "min", "max", "sigmoid", "tanh")
 
@@ -150,6 +151,8 @@ class Trace:
             return [self._rearranged(op, node, varying[0])]
         if isinstance(op, CUTS):
             return self._cut(op, node, varying[0])
+        if isinstance(op, Gather | TractGather):
+            return [self._gathered(op, node)]
         if op.implements("expand"):
             scratch = Builder(self.library)
             results = as_results(op.expand(scratch, *node.operands))
@@ -200,7 +203,9 @@ class Trace:
             raise MixedRows
         return Traced(layout, value.items.reshape(self._features(node.output, layout)))
 
-    def _cut(self, op: Slice | Split | Unstack, node: Node, value: Traced) -> list[Traced]:
+    def _cut(
+        self, op: Slice | Split | Unstack | Downsample, node: Node, value: Traced
+    ) -> list[Traced]:
         layout, shape = value.layout, node.inputs[0].fact.shape
         if isinstance(op, Slice):
             items = value.items
@@ -217,7 +222,18 @@ class Trace:
             raise MixedRows
         if isinstance(op, Unstack):
             layout = layout[: op.axis] + layout[op.axis + 1 :]
-        return [Traced(layout, items) for items in op.run(value.items)]
+        return [Traced(layout, items) for items in as_results(op.run(value.items))]
+
+    def _gathered(self, op: Gather | TractGather, node: Node) -> Traced:
+        indices = node.inputs[1].fact.value
+        if indices is None or indices.dtype == object:
+            raise Declined(f"the indices of '{op.name}' are not known before a run")
+        value = self[node.inputs[0]]
+        if value.layout[op.axis]:
+            raise MixedRows
+        layout = (*value.layout[: op.axis], *[()] * indices.ndim, *value.layout[op.axis + 1 :])
+        self._features(node.output, layout)
+        return Traced(layout, op.run(value.items, indices))
 
     def _items(self, tensor: Tensor, layout: Layout) -> Items:
         """A tensor's items. A fixed one must be the same for every row of the layout."""

@@ -78,6 +78,14 @@ def test_gates_may_be_activated_together_and_values_computed_twice():
     fused(loop(SUM, step, FRAME))
 
 
+def test_gates_may_be_picked_by_index_or_by_stride():
+    picks = """zi = gather(z, [8, 0, 4], axis = 1);
+    zf = tract_core_gather(reshape(z, shape = [2, 3, 4]), -3, axis = 2);
+    zg = tract_core_downsample(z, axis = 1, stride = 4, modulo = 2);
+    zo = slice(z, axes = [1], begin = [3], end = [12], stride = [4]);"""
+    fused(loop(SUM, picks, GATES.split(";", 1)[1], FRAME))
+
+
 def test_a_bias_may_be_repeated_for_the_batch():
     fused(loop(SUM.replace("+ b", "+ tile(b, repeats = [2, 1])"), GATES, FRAME))
 
@@ -123,6 +131,13 @@ def test_weights_that_are_updated_are_not_stored_anew():
     before, after = model.session(), fused(model).session()
     for _ in range(3):
         assert_same(after.run(inputs), before.run(inputs))
+
+
+def test_weights_without_files_keep_their_labels():
+    text = nnefkit.loads(text_of()).rewrite("fuse-lstm").dumps()
+    weights = WEIGHTS | {"y_no_peephole": np.zeros(3, np.float32)}
+    assert "block_lstm(" in text
+    assert_same(nnefkit.loads(text, weights).run(inputs_of()), loop().run(inputs_of()))
 
 
 def test_replaced_weights_leave_the_model(tmp_path):
