@@ -9,9 +9,9 @@ from typing import Any, Protocol
 
 from nnefkit.nnef.dims import show
 from nnefkit.review.changes import Change, Difference, Kind, Place
-from nnefkit.review.growth import NONE
 from nnefkit.review.matching import match
-from nnefkit.review.steps import Argument, Body, Entry, Ref, Step
+from nnefkit.review.pairing import NONE
+from nnefkit.review.steps import GENERIC, Argument, Body, Entry, Ref, Step
 from nnefkit.review.stored import Distance, Stored, distance
 
 
@@ -61,7 +61,7 @@ class Comparison:
         step = theirs or mine
         assert step is not None
         is_port = step.role in ("input", "output") and self.new.kind == "graph"
-        fields = {
+        fields: dict[str, Any] = {
             "old": mine and mine.name,
             "new": theirs and theirs.name,
             "subject": step.role if is_port else step.op,
@@ -126,8 +126,10 @@ class Comparison:
         found: dict[Kind, list[Difference]] = {}
         for key in mine.arguments | theirs.arguments:
             before, after = mine.arguments.get(key), theirs.arguments.get(key)
-            is_left_to_fragment = mine.calls_fragment and not any(
-                argument and argument.given for argument in (before, after)
+            is_left_to_fragment = (
+                mine.calls_fragment
+                and key != GENERIC
+                and not any(argument and argument.given for argument in (before, after))
             )
             kind = None if is_left_to_fragment else self._argument_change(before, after, b)
             if kind:
@@ -198,8 +200,8 @@ class Comparison:
         assert argument is not None
         return Difference(
             argument.name,
-            before and self.old.spell(before.value),
-            after and self.new.spell(after.value),
+            self.old.spell(before.value) if before else None,
+            self.new.spell(after.value) if after else None,
         )
 
     def _variables(self, a: int, b: int, mine: Stored, theirs: Stored) -> None:
@@ -210,14 +212,15 @@ class Comparison:
             for pair in [(declared[0].get(key), declared[1].get(key))]
             if self._argument_change(*pair, b)
         ]
-        values = None
-        if mine.weight is None and theirs.weight is None:
-            self.unseen.add(theirs.path)
-            # Unseen values may still differ if two variables share a file on one side only.
+        values, is_unseen = None, mine.weight is None and theirs.weight is None
+        if is_unseen or self.new.assigns:
+            # It then matters if two variables share a file on one side only.
             tied = self._ties[0].setdefault(mine.path, theirs.path), mine.path
             if tied != (theirs.path, self._ties[1].setdefault(theirs.path, mine.path)):
                 arguments.append(Difference("file", mine.path, theirs.path))
-        elif mine.digest != theirs.digest:
+        if is_unseen:
+            self.unseen.add(theirs.path)
+        elif not mine.holds_the_same(theirs):
             differences, values = stored_change(mine, theirs)
             arguments += [d for d in differences if d not in arguments]
         if arguments or values:
@@ -226,8 +229,8 @@ class Comparison:
     def _requantized(
         self, a: int, b: int, result: int, before: Entry | None, after: Entry | None
     ) -> None:
-        places = [entry and Place.of(entry.span) for entry in (before, after)]
-        texts = [place and place.text.rpartition(":")[2].strip(" ;") for place in places]
+        places = [Place.of(entry.span) if entry else None for entry in (before, after)]
+        texts = [place.text.rpartition(":")[2].strip(" ;") if place else None for place in places]
         targets = self.new.steps[b].targets[result:] or self.old.steps[a].targets[result:]
         arguments = [Difference(targets[0].name, *texts)]
         self._report(

@@ -10,7 +10,7 @@ from nnefkit.nnef.values import Tensor
 from nnefkit.review.changes import Change, Difference, Summary
 from nnefkit.review.comparison import Comparison
 from nnefkit.review.costs import costs
-from nnefkit.review.growth import NONE
+from nnefkit.review.pairing import NONE
 from nnefkit.review.steps import Body, Ref, Step
 
 
@@ -89,9 +89,9 @@ def summary(comparison: Comparison, old: Inferred, new: Inferred) -> Summary:
         return found
 
     before, after = (None if side.faults else costs(side.model.graph) for side in (old, new))
-    work = [c and c.multiply_adds for c in (before, after)]
+    work = [c.multiply_adds if c else None for c in (before, after)]
     first, second = (n if n is None or isinstance(n, int) else str(n) for n in work)
-    parameters = (before and before.parameters, after and after.parameters)
+    parameters = (before.parameters if before else None, after.parameters if after else None)
     return Summary(ports("input"), ports("output"), parameters, (first, second))
 
 
@@ -105,7 +105,7 @@ def fault_notes(old: Inferred, new: Inferred) -> list[str]:
 
 def fault_change(old: Inferred, new: Inferred) -> Change | None:
     """Models that say the same may still differ in whether they load, say by an extension line."""
-    if {fault.code for fault in old.faults} == {fault.code for fault in new.faults}:
+    if bool(old.faults) == bool(new.faults):
         return None
     before, after = (_brief(side.faults[0]) if side.faults else None for side in (old, new))
     return Change("interface", None, None, "fault", arguments=[Difference("fault", before, after)])

@@ -4,21 +4,16 @@ They only guide the pairing: a collision could spoil a report, never its verdict
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from zlib import crc32
 
-import numpy as np
-
+from nnefkit.review.kinship import kinship
 from nnefkit.review.steps import Body, Step
 from nnefkit.review.stored import Stored
 
 RADIUS = 4
 Edge = tuple[int, int]
 """A slot of the reading step, and the step at the other end."""
-
-_SIGNS_PER_BAND = 12
-_LARGEST_BUCKET = 4
-_LEAST_CORRELATION = 0.9
 
 
 class Side:
@@ -44,13 +39,16 @@ class Side:
             self.sources.append(edges)
             for slot, source in edges:
                 self.readers[source].append((slot, index))
+        self.results = [tuple([ref.result for ref in step.refs]) for step in steps]
         self.kind = [_hash(kind_of(step)) for step in steps]
         self.setting = [
             hash((kind, _hash(step.port + step.settings())))
             for kind, step in zip(self.kind, steps, strict=True)
         ]
         self.label = [
-            hash((setting, _hash(kin[step.stored]))) if step.stored in kin else setting  # type: ignore[index]
+            hash((setting, _hash(kin[step.stored])))
+            if step.stored and step.stored in kin
+            else setting
             for setting, step in zip(self.setting, steps, strict=True)
         ]
         self.is_constant: list[bool] = []
@@ -60,7 +58,8 @@ class Side:
         for index, edges in enumerate(self.sources):
             constants = [self.layer[source] for _, source in edges if self.is_constant[source]]
             self.is_constant.append(len(constants) == len(edges) and steps[index].role != "input")
-            self.layer.append(hash((self.label[index], *constants)))
+            self.layer.append(hash((self.label[index], self.results[index], *constants)))
+        self.grades = self.layer, self.setting, self.kind
 
     def survey(self) -> None:
         if self.above:
@@ -95,7 +94,7 @@ def sides(old: Body, new: Body) -> tuple[Side, Side]:
             return step.body.digest
         return step.op if step.op in names else "(fragment)"
 
-    kin = _kin(*([s.stored for s in body.steps if s.stored] for body in (old, new)))
+    kin = kinship(*([s.stored for s in body.steps if s.stored] for body in (old, new)))
     return Side(old, kind_of, kin), Side(new, kind_of, kin)
 
 
@@ -110,46 +109,6 @@ def grouped(
         if key in groups:
             groups[key][1].append(item)
     return [group for group in groups.values() if group[1]]
-
-
-def _kin(old: Sequence[Stored], new: Sequence[Stored]) -> dict[Stored, str]:
-    """A common key for tensors that are the same on both sides, or retrained but still alike."""
-    shared = {stored.digest for stored in old} & {stored.digest for stored in new}
-    kin = {stored: stored.digest for stored in (*old, *new) if stored.digest in shared}
-    old, new = (
-        [s for s in dict.fromkeys(side) if s.weight and s not in kin] for side in (old, new)
-    )
-    if not old or not new:
-        return kin
-    samples = [[_standardized(stored) for stored in side] for side in (old, new)]
-    bands = [
-        [
-            ((stored.weight and stored.weight.shape, start, band.tobytes()), index)
-            for index, (stored, sample) in enumerate(zip(side, rows, strict=True))
-            for start in range(0, len(sample) - _SIGNS_PER_BAND + 1, _SIGNS_PER_BAND)
-            for band in [sample[start : start + _SIGNS_PER_BAND] > 0]
-        ]
-        for side, rows in zip((old, new), samples, strict=True)
-    ]
-    candidates = {
-        (a, b)
-        for olds, news in grouped(*bands)
-        if max(len(olds), len(news)) <= _LARGEST_BUCKET
-        for a in olds
-        for b in news
-    }
-    likeness = [(float(samples[0][a] @ samples[1][b]), a, b) for a, b in candidates]
-    for correlation, a, b in sorted(likeness, reverse=True):
-        if correlation >= _LEAST_CORRELATION and old[a] not in kin and new[b] not in kin:
-            kin[old[a]] = kin[new[b]] = old[a].digest
-    return kin
-
-
-def _standardized(stored: Stored) -> np.ndarray:
-    sample = stored.sample()
-    with np.errstate(all="ignore"):
-        sample -= sample.sum() / max(sample.size, 1)
-        return np.nan_to_num(sample / np.sqrt(sample @ sample), posinf=0, neginf=0)  # type: ignore[no-any-return]
 
 
 def _hash(text: str) -> int:

@@ -9,8 +9,8 @@ from nnefkit.nnef.facts import FLOAT32
 from nnefkit.review.changes import Change
 from nnefkit.review.comparison import Comparison
 from nnefkit.review.consequences import Inferred
-from nnefkit.review.growth import NONE
 from nnefkit.review.outline import Outline
+from nnefkit.review.pairing import NONE
 from nnefkit.review.pictures import Arrow, Box, Picture, Style
 from nnefkit.review.steps import Ref
 

@@ -5,10 +5,11 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from heapq import heappop, heappush
 from itertools import product
 
-from nnefkit.review.contexts import RADIUS, Edge, Side, grouped
+from attrs import frozen
 
-NONE = -1
-Pair = tuple[int, int]
+from nnefkit.review.contexts import RADIUS, Edge, Side, grouped
+from nnefkit.review.pairing import NONE, Pair
+
 Key = Callable[[Side, int], Hashable]
 
 # These bound the work for one pair, which keeps the whole near-linear.
@@ -19,6 +20,7 @@ _SMALL_GROUP = 9
 # The score of equal steps with one common neighbour. Before anything weaker is believed, the
 # search looks past steps that may have been added or removed.
 _SURE = 5.0
+_DOUBT = 3
 
 _KEYS: list[Key] = [
     lambda side, n: (side.layer[n], side.above[RADIUS][n], side.below[RADIUS][n]),
@@ -38,6 +40,16 @@ _ANCHORS: list[Key] = [
 ]
 
 
+@frozen
+class Manner:
+    anchored: bool = False
+    """Start also from steps that are unique on both sides."""
+    past_gaps: bool = True
+    """Look past steps that may have been added or removed."""
+    wary: bool = True
+    """Do so before believing that one operation has replaced another."""
+
+
 class Growth:
     """`forward` and `backward` give each step's partner, or NONE."""
 
@@ -46,6 +58,8 @@ class Growth:
         self.forward, self.backward = [NONE] * len(old.steps), [NONE] * len(new.steps)
         self._heap: list[tuple[float, int, int, int]] = []
         self._proposals = 0
+        self._manner = Manner()
+        self._unique: set[Pair] = set()
         self._frontier: list[Pair] = []
         self._ties: deque[Pair] = deque()
         for a, b in seeds:
@@ -55,20 +69,23 @@ class Growth:
     def pairs(self) -> list[Pair]:
         return [(a, b) for a, b in enumerate(self.forward) if b != NONE]
 
-    def grow(self, anchored: bool) -> None:
-        """With `anchored`, it also starts from steps that are unique on both sides."""
+    def grow(self, manner: Manner) -> None:
+        self._manner = manner
         if NONE not in self.forward or NONE not in self.backward:
             return
         self.old.survey()
         self.new.survey()
-        for key in _ANCHORS if anchored else ():
+        if manner.anchored:
+            groups = self._groups(lambda side, n: side.layer[n], *self._free())
+            self._unique = {(x[0], y[0]) for x, y in groups if len(x) == len(y) == 1}
+        for key in _ANCHORS if manner.anchored else ():
             for olds, news in self._groups(key, *self._free()):
                 if len(olds) == len(news) == 1:
                     self._propose(olds[0], news[0])
         for _ in range(_SWEEPS):
             free = self.forward.count(NONE)
-            for pair in self.pairs():
-                self._spread(*pair)
+            for a in self._beside_free():
+                self._spread(a, self.forward[a])
             self._settle()
             self._tie_unread()
             self._settle()
@@ -103,7 +120,7 @@ class Growth:
         balance = above + below - against_above - against_below
         if old.kind[a] != new.kind[b] and balance <= 0:
             return -1.0
-        score = 2.0 * balance
+        score = 2.0 * balance + _SURE * ((a, b) in self._unique)
         if old.setting[a] == new.setting[b]:
             score += 3 + (old.label[a] == new.label[b]) + (old.layer[a] == new.layer[b])
         elif old.kind[a] == new.kind[b]:
@@ -112,7 +129,9 @@ class Growth:
             score -= 1.5
         if old.sources[a]:
             score += 0.75 * sum([x[a] == y[b] for x, y in zip(old.above, new.above, strict=True)])
-        return score + 0.75 * sum([x[a] == y[b] for x, y in zip(old.below, new.below, strict=True)])
+        score += 0.75 * sum([x[a] == y[b] for x, y in zip(old.below, new.below, strict=True)])
+        is_doubtful = self._manner.wary and old.kind[a] != new.kind[b] and not (above and below)
+        return score / _DOUBT if is_doubtful else score
 
     def _propose(self, a: int, b: int) -> None:
         if not self._are_free(a, b):
@@ -131,7 +150,7 @@ class Growth:
         while heap or self._frontier or self._ties:
             if self._frontier and (not heap or -heap[0][0] < _SURE):
                 frontier, self._frontier = self._frontier, []
-                for pair in frontier:
+                for pair in frontier if self._manner.past_gaps else ():
                     self._look_past(*pair)
             elif self._ties and (not heap or -heap[0][0] < 1):
                 self._propose(*self._ties.popleft())
@@ -198,12 +217,14 @@ class Growth:
         for mine, theirs in ((old.sources, new.sources), (old.readers, new.readers)):
             near_old, far_old = _reach(mine, a, self.forward)
             near_new, far_new = _reach(theirs, b, self.backward) if near_old else ([], [])
-            for x in near_old:
-                for y in [y for y in far_new if new.kind[y] == old.kind[x]][:_NEIGHBOURS]:
-                    self._propose(x, y)
-            for y in near_new:
-                for x in [x for x in far_old if old.kind[x] == new.kind[y]][:_NEIGHBOURS]:
-                    self._propose(x, y)
+            for mine_are, theirs_are in zip(old.grades, new.grades, strict=True):
+                # Only the nearest: among repeated steps, a further one would skip good partners.
+                nearest_old = {mine_are[x]: x for x in reversed(far_old)}
+                nearest_new = {theirs_are[y]: y for y in reversed(far_new)}
+                for x in near_old:
+                    self._propose(x, nearest_new.get(mine_are[x], NONE))
+                for y in near_new:
+                    self._propose(nearest_old.get(theirs_are[y], NONE), y)
 
     def _tie_unread(self) -> None:
         """Steps that nothing reads may have no paired neighbour to be found from."""
@@ -213,11 +234,24 @@ class Growth:
             [(0, b) for b in news if not self.new.readers[b]],
             by_slot=False,
         )
+        for mine, theirs in self._groups(lambda side, n: side.layer[n], olds, news):
+            if self.old.is_constant[mine[0]]:
+                self._ties += zip(
+                    [a for a in mine if not self.old.readers[a]], theirs, strict=False
+                )
+                self._ties += zip(
+                    mine, [b for b in theirs if not self.new.readers[b]], strict=False
+                )
 
     def _groups(
         self, key: Key, olds: Iterable[int], news: Iterable[int]
     ) -> list[tuple[list[int], list[int]]]:
         return grouped(((key(self.old, a), a) for a in olds), ((key(self.new, b), b) for b in news))
+
+    def _beside_free(self) -> list[int]:
+        sources, readers = self.old.sources, self.old.readers
+        near = {n for a in self._free()[0] for _, n in sources[a] + readers[a]}
+        return sorted(n for n in near if self.forward[n] != NONE)
 
     def _free(self) -> tuple[list[int], list[int]]:
         return (
@@ -226,7 +260,7 @@ class Growth:
         )
 
     def _are_free(self, a: int, b: int) -> bool:
-        return b != NONE and self.forward[a] == NONE and self.backward[b] == NONE
+        return NONE not in (a, b) and self.forward[a] == NONE and self.backward[b] == NONE
 
 
 def _reach(edges: list[list[Edge]], start: int, partners: list[int]) -> tuple[list[int], list[int]]:

@@ -22,7 +22,7 @@ def as_markdown(findings: Findings, picture: Picture, everything: bool) -> str:
     if layout.unlisted:
         blocks.append(report.omission(layout.unlisted, "change"))
     if layout.table:
-        rows = [report.WEIGHT_COLUMNS, ("---", "--:", "--:", "--:", "---")]
+        rows: list[tuple[str, ...]] = [report.WEIGHT_COLUMNS, ("---", "--:", "--:", "--:", "---")]
         rows += [(_cell(name), *numbers, _cell(also)) for name, *numbers, also in layout.table]
         blocks.append("\n".join(f"| {' | '.join(row)} |" for row in rows))
     if layout.untabled:

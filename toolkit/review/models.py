@@ -1,5 +1,6 @@
 """Compares two whole models: their headings, graphs, and the fragments and submodels called."""
 
+from collections.abc import Iterator
 from hashlib import sha256
 from itertools import chain
 
@@ -8,7 +9,7 @@ from nnefkit.grammar.errors import Error
 from nnefkit.grammar.source import Span
 from nnefkit.nnef.assertions import parse_assertion
 from nnefkit.nnef.elaboration import properties
-from nnefkit.nnef.files import GRAPH
+from nnefkit.nnef.files import GRAPH, QUANT, Files
 from nnefkit.nnef.text_model import (
     ASSERT_EXTENSION,
     REGISTRY_EXTENSION,
@@ -19,8 +20,8 @@ from nnefkit.nnef.weights import Weight
 from nnefkit.registry.catalogue import BUILT_IN
 from nnefkit.review.changes import Change, Difference, Place
 from nnefkit.review.comparison import Comparison, stored_change
-from nnefkit.review.growth import NONE
 from nnefkit.review.outline import Outline
+from nnefkit.review.pairing import NONE
 from nnefkit.review.steps import Body
 from nnefkit.review.stored import Stored
 
@@ -89,7 +90,7 @@ class Models:
         self.changes += comparison.changes
         if old.is_indirect or new.is_indirect:
             self._fragments_by_name(old, new)
-            self._files_by_path(old, new)
+            self.changes += _changed_files(old.model.files, new.model.files)
         return comparison
 
     def _compare_fragments(self, old: Body, new: Body) -> Comparison:
@@ -101,8 +102,15 @@ class Models:
             self.changes.append(change)
         return comparison
 
-    def _heading(self, subject: str, old: str | None, new: str | None, *at: Place | None) -> None:
-        change = Change("interface", None, None, subject, *at)  # type: ignore[arg-type]
+    def _heading(
+        self,
+        subject: str,
+        old: str | None,
+        new: str | None,
+        old_place: Place | None = None,
+        new_place: Place | None = None,
+    ) -> None:
+        change = Change("interface", None, None, subject, old_place, new_place)
         change.arguments = [Difference(subject, old, new)]
         self.changes.append(change)
 
@@ -114,7 +122,7 @@ class Models:
         # Of two registries that define one name, the later wins.
         orders = [[x for x in side if x.startswith(REGISTRY_EXTENSION)] for side in (before, after)]
         if orders[0] != orders[1] and set(orders[0]) == set(orders[1]):
-            self._heading("order of registries", *("; ".join(order) for order in orders))  # type: ignore[arg-type]
+            self._heading("order of registries", "; ".join(orders[0]), "; ".join(orders[1]))
 
     def _order_of_ports(self) -> None:
         old, new, forward = self.old.graph, self.new.graph, self.graphs.forward
@@ -145,36 +153,18 @@ class Models:
     def _fragments_by_name(self, old: Outline, new: Outline) -> None:
         """Where calls do not show which fragments they reach, all count, and so do their names."""
         for name, fragment in (old.fragments | new.fragments).items():
+            before, after = old.fragments.get(name), new.fragments.get(name)
             if new.library.is_metadata(fragment):
                 continue
-            sides = [outline.fragments.get(name) for outline in (old, new)]
-            if sides[0] and sides[1]:
-                if self.change_of(old.fragment(name, is_loop=True), new.fragment(name, True)):
+            if before and after:
+                bodies = (outline.fragment(name, is_loop=True) for outline in (old, new))
+                if self.change_of(*bodies) or _heading_of(before) == _heading_of(after):
                     continue
-                if _port_names(sides[0]) == _port_names(sides[1]):
-                    continue
-            places = [
-                side and Place.of(outline.document.span(side))
-                for side, outline in zip(sides, (old, new), strict=True)
-            ]
-            names = [side and name for side in sides]
-            self.changes.append(Change("fragment", names[0], names[1], "fragment", *places))  # type: ignore[arg-type]
-
-    def _files_by_path(self, old: Outline, new: Outline) -> None:
-        """Where calls do not show which files they read, all count."""
-        sides = old.model.files.blobs, new.model.files.blobs
-        for path in sorted({*sides[0], *sides[1]} - {GRAPH}):
-            blobs = [side.get(path) for side in sides]
-            digests = [blob and sha256(blob.read()).hexdigest() for blob in blobs]
-            if digests[0] == digests[1]:
-                continue
-            places = [blob and Place(blob.name) for blob in blobs]
-            change = Change("weights", blobs[0] and path, blobs[1] and path, "file", *places)  # type: ignore[arg-type]
-            if path.endswith(".dat"):
-                stored = (Stored(path, blob and Weight.open(blob)) for blob in blobs)
-                change.arguments, change.values = stored_change(*stored)
-            else:
-                change.arguments = [Difference("sha256", digests[0], digests[1])]
+            change = Change(
+                "fragment", name if before else None, name if after else None, "fragment"
+            )
+            change.old_place = Place.of(old.document.span(before)) if before else None
+            change.new_place = Place.of(new.document.span(after)) if after else None
             self.changes.append(change)
 
     def _note_what_is_left(self) -> None:
@@ -188,6 +178,12 @@ class Models:
         )
         if old.graph.name != new.graph.name:
             self.notes.append(f"The graph {old.graph.name} is now named {new.graph.name}.")
+        externals = [self.graphs.forward[a] for a in old.graph.ports("input")]
+        kept = [b for b in externals if b != NONE]
+        if not new.strict and kept != sorted(kept):
+            self.notes.append(
+                "The external statements are in another order, which tract's inputs follow."
+            )
         called = {name for outline in (old, new) for _, name in outline.bodies}
         unused = [
             name
@@ -221,8 +217,25 @@ def _regrown_fragments(old: syntax.Document, new: syntax.Document) -> set[str]:
     }
 
 
-def _port_names(fragment: syntax.Fragment) -> list[str]:
-    return [declared.name.name for declared in fragment.parameters + fragment.results]
+def _heading_of(fragment: syntax.Fragment) -> list[str | None]:
+    return [fragment.generic, *(port.name.name for port in fragment.parameters + fragment.results)]
+
+
+def _changed_files(old: Files, new: Files) -> Iterator[Change]:
+    """Where calls do not show which files they read, all count."""
+    for path in sorted({*old.blobs, *new.blobs} - {GRAPH, QUANT}):
+        before, after = blobs = old.blobs.get(path), new.blobs.get(path)
+        digests = [sha256(blob.read()).hexdigest() if blob else None for blob in blobs]
+        if digests[0] == digests[1]:
+            continue
+        change = Change("weights", path if before else None, path if after else None, "file")
+        change.old_place, change.new_place = (Place(blob.name) if blob else None for blob in blobs)
+        if path.endswith(".dat"):
+            stored = (Stored(path, Weight.open(blob) if blob else None) for blob in blobs)
+            change.arguments, change.values = stored_change(*stored)
+        else:
+            change.arguments = [Difference("sha256", *digests)]
+        yield change
 
 
 def _binding_extensions(document: syntax.Document) -> dict[str, Place]:
@@ -239,7 +252,8 @@ def _binding_extensions(document: syntax.Document) -> dict[str, Place]:
                 rest = str(parse_assertion(rest, span))
             except Error:
                 rest = rest.replace(" ", "")
-        if name.startswith("KHR_enable_") or name == SYMBOL_EXTENSION:
+        words = f"{name} {rest}".replace(",", " ").split()
+        if all(word.startswith("KHR_enable_") for word in words) or name == SYMBOL_EXTENSION:
             continue
         if name != REGISTRY_EXTENSION or rest not in BUILT_IN:
             lines[f"{name} {rest}".strip()] = Place.of(span)

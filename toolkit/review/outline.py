@@ -19,7 +19,7 @@ from nnefkit.registry.standard.sources import Update, Variable
 from nnefkit.registry.tract_core.scan import Scan
 from nnefkit.review.arguments import Given, bound, simplify, tie_scan
 from nnefkit.review.reading import Reader
-from nnefkit.review.steps import Argument, Body, Entry, Step
+from nnefkit.review.steps import GENERIC, Argument, Body, BodyKind, Entry, Step
 from nnefkit.review.stored import Stored
 
 SUBMODEL = "tract_core_submodel"
@@ -71,7 +71,7 @@ class Outline:
         generic = generic or signature and signature.generic_default or None
         deduced = signature and any(p.type.holds("?") for p in signature.operands)
         if generic and (step.body or not deduced):
-            step.arguments["<>"] = Argument.of("type", generic, given=is_written)
+            step.arguments[GENERIC] = Argument.of("type", generic, given=is_written)
         return step.body.assigns if step.body else name == Update.name
 
     def entries_of(self, targets: Sequence[syntax.Name]) -> tuple[Entry | None, ...]:
@@ -103,8 +103,8 @@ class Outline:
     def _read_graph(self) -> Body:
         definition = self.document.graph
         assert definition is not None
-        kind = "submodel" if self._depth else "graph"
-        body = Body(kind, definition.name.name, self.document.source, definition.name)  # type: ignore[arg-type]
+        kind: BodyKind = "submodel" if self._depth else "graph"
+        body = Body(kind, definition.name.name, self.document.source, definition.name)
         reader = Reader(self, body)
         reader.statements(definition.body.statements)
         # A submodel's parent knows its inputs and outputs by position alone.

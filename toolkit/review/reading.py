@@ -72,7 +72,7 @@ class Reader:
             if type(value) is not Ref or value.step < first:
                 value = self._other(ASSIGNMENT, statement, value=value)
             step = steps[value.step]
-            step.targets, step.syntax = targets, statement
+            step.targets, step.place = targets, statement
             pattern = _pattern(statement.target, self.outline.strict)
             if pattern != "_":
                 step.arguments["results"] = Argument.of("results", pattern)
@@ -168,7 +168,7 @@ class Reader:
         step = Step("call", name, {}, self._name, place)
         if self.outline.resolve(step, generic, given):
             # The order of two updates of one variable counts, though neither reads the other.
-            self.body.assigns = True
+            self.body.assigns, step.is_tensor = True, False
             changed = step.refs if step.body else step.refs[:1]
             turns = [self._updates.get(ref, 0) for ref in changed]
             self._updates.update({ref: turn + 1 for ref, turn in zip(changed, turns, strict=True)})

@@ -18,6 +18,7 @@ MOST_LISTED = 3
 LONGEST_VALUE = 72
 LONGEST_STATEMENT = 160
 WEIGHT_COLUMNS = ("tensor", "changed", "largest", "relative", "also")
+Sign = Literal["-", "+", "!", " "]
 _COLOURS = {"-": "red", "+": "green", "!": "yellow", " ": None}
 
 
@@ -25,7 +26,7 @@ _COLOURS = {"-": "red", "+": "green", "!": "yellow", " ": None}
 class Line:
     """`sign` marks old text, new text, a heading, or anything else."""
 
-    sign: Literal["-", "+", "!", " "]
+    sign: Sign
     text: str
 
 
@@ -146,10 +147,11 @@ def omission(count: int, noun: str) -> str:
 
 
 def _quoted(old: Place | None, new: Place | None, indent: str, everything: bool) -> Iterator[Line]:
-    for sign, place in (("-", old), ("+", new)):
+    places: dict[Sign, Place | None] = {"-": old, "+": new}
+    for sign, place in places.items():
         if place and place.text:
             text = place.text if everything else _cut(place.text, 0, LONGEST_STATEMENT)
-            yield Line(sign, indent[2:] + text)  # type: ignore[arg-type]
+            yield Line(sign, indent[2:] + text)
 
 
 def _reshapes(change: Change) -> bool:

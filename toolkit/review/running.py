@@ -17,7 +17,7 @@ from nnefkit.nnef.values import Tensor
 from nnefkit.review.changes import Parting, Place, Run
 from nnefkit.review.comparison import Comparison
 from nnefkit.review.consequences import Inferred
-from nnefkit.review.growth import NONE
+from nnefkit.review.pairing import NONE
 from nnefkit.review.stored import Distance, distance
 
 # The search keeps this many items of inner tensors from one run, and runs again for more.

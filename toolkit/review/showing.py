@@ -84,7 +84,7 @@ def _tensor(blob: Blob) -> str:
     }
     counts = {"zeros": found.zeros, "NaN": found.nan, "infinite": found.infinite}
     return "  ".join(
-        [stored.type_name + dims.show(weight.shape), f"digest {stored.digest[:DIGEST_LENGTH]}"]
+        [stored.type_name + dims.show(weight.shape), f"digest {stored.digest()[:DIGEST_LENGTH]}"]
         + [f"{name} {value:.5g}" for name, value in figures.items() if value is not None]
         + [f"{name} {count}" for name, count in counts.items() if count]
     )

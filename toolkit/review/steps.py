@@ -13,6 +13,9 @@ from nnefkit.grammar.source import Source, Span
 from nnefkit.nnef.values import Value
 from nnefkit.review.stored import Stored
 
+BodyKind = Literal["graph", "fragment", "scan body", "submodel"]
+GENERIC = "<>"
+"""The key of the argument that a call gives between `<` and `>`."""
 Role = Literal["input", "variable", "call", "output"]
 
 
@@ -72,7 +75,7 @@ class Step:
     op: str
     arguments: dict[str, Argument]
     name: str
-    syntax: syntax.Syntax
+    place: syntax.Syntax
     targets: tuple[syntax.Name, ...] = ()
     port: str = ""
     is_tensor: bool = False
@@ -103,7 +106,7 @@ class Step:
 class Body:
     """The steps of a graph or a fragment, each after those it reads."""
 
-    kind: Literal["graph", "fragment", "scan body", "submodel"]
+    kind: BodyKind
     name: str
     source: Source
     heading: syntax.Syntax
@@ -112,7 +115,7 @@ class Body:
     """Whether it updates a variable."""
 
     def span(self, step: Step) -> Span:
-        return Span(self.source, step.syntax.start, step.syntax.end)
+        return Span(self.source, step.place.start, step.place.end)
 
     def ports(self, role: Role) -> list[int]:
         return [index for index, step in enumerate(self.steps) if step.role == role]
@@ -136,7 +139,10 @@ class Body:
 
     @cached_property
     def digest(self) -> str:
-        """Equal for bodies that differ only in inner names, labels, order and layout."""
+        """Equal for bodies that differ only in inner names, labels, order and layout.
+
+        It sees only the start of a stored tensor, so it can pair bodies but not prove them equal.
+        """
         numbers: dict[int, int] = {}
         lines: dict[int, str] = {}
         # Numbering the steps as the outputs reach them is canonical. Unused ones go by content.
@@ -149,7 +155,9 @@ class Body:
         for index, step in enumerate(self.steps):
             wiring = [(numbers.get(r.step, lines[r.step]), r.result) for r in step.refs]
             op = "" if step.calls_fragment else step.op
-            inner = step.body.digest if step.body else step.stored.digest if step.stored else ""
+            inner = (
+                step.body.digest if step.body else step.stored.fingerprint if step.stored else ""
+            )
             line = (numbers.get(index), op, inner, step.port, step.settings(), wiring)
             lines[index] = _hash(repr(line))
         return _hash("".join(sorted(lines.values())))

@@ -7,13 +7,14 @@ from hashlib import sha256
 import numpy as np
 from attrs import define, frozen
 
+from nnefkit.nnef.blobs import Bytes
 from nnefkit.nnef.dims import show
 from nnefkit.nnef.facts import Array
 from nnefkit.nnef.weights import HEADER_SIZE, Weight
 
 # Small enough to stay in the processor's cache through all the passes over it.
 _CHUNK = 1 << 15
-_SAMPLED = 128
+_FINGERPRINTED = 1 << 13
 
 
 @define(eq=False, slots=False)
@@ -24,12 +25,26 @@ class Stored:
     weight: Weight | None
 
     @cached_property
+    def fingerprint(self) -> str:
+        """A digest of the start only, which is enough to pair tensors; empty for an absent file."""
+        return self._hash(self.weight.blob.head(_FINGERPRINTED)) if self.weight else ""
+
     def digest(self) -> str:
-        """Of the type, the shape and the items; empty for an absent file."""
-        if self.weight is None:
-            return ""
-        digest = sha256(f"{self.type_name}{show(self.weight.shape)}".encode())
-        digest.update(memoryview(self.weight.blob.read())[HEADER_SIZE:])
+        """Of the type, the shape and all items, but not of the rest of the header."""
+        return self._hash(self.weight.blob.read()) if self.weight else ""
+
+    def holds_the_same(self, other: "Stored") -> bool:
+        if self.fingerprint != other.fingerprint or not self.weight or not other.weight:
+            return False
+        mine, theirs = (
+            np.frombuffer(weight.blob.read(), np.uint8)[HEADER_SIZE:]
+            for weight in (self.weight, other.weight)
+        )
+        return all(map(np.array_equal, _chunks(mine, 8), _chunks(theirs, 8)))
+
+    def _hash(self, content: Bytes) -> str:
+        digest = sha256(f"{self.type_name}{self.weight and show(self.weight.shape)}".encode())
+        digest.update(memoryview(content)[HEADER_SIZE:])
         return digest.hexdigest()
 
     @property
@@ -42,12 +57,6 @@ class Stored:
         packed = weight.dtype.kind in "iu" and weight.bits != 8 * weight.dtype.itemsize
         name = f"{weight.bits}-bit {weight.dtype}" if packed else weight.dtype.name
         return f"quantized {name}" if weight.is_quantized else name
-
-    def sample(self) -> Array:
-        """The first few items, by which a retrained tensor is told from a new one."""
-        assert self.weight is not None
-        with np.errstate(all="ignore"):
-            return self.weight.read().reshape(-1)[:_SAMPLED].astype(np.float64)
 
 
 @frozen
@@ -132,6 +141,6 @@ def _count_unequal(a: Array, b: Array) -> int:
     return int(np.count_nonzero(a != b))
 
 
-def _chunks(array: Array) -> Iterator[Array]:
-    items = array.reshape(-1)
-    return (items[start : start + _CHUNK] for start in range(0, items.size, _CHUNK))
+def _chunks(array: Array, times: int = 1) -> Iterator[Array]:
+    items, size = array.reshape(-1), times * _CHUNK
+    return (items[start : start + size] for start in range(0, items.size, size))

@@ -1,0 +1,14 @@
+- id: nnefkit-check
+  name: nnefkit check
+  description: Report the errors in NNEF graphs and archives.
+  entry: nnefkit check
+  language: python
+  files: '(^|/)graph\.nnef$|\.nnef\.(tar|tgz|tar\.gz)$'
+
+- id: nnefkit-fmt
+  name: nnefkit fmt
+  description: Lay out NNEF graphs and their quantization files.
+  entry: nnefkit fmt
+  language: python
+  files: '\.nnef$|(^|/)graph\.quant$'
+  types: [text]

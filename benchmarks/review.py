@@ -1,0 +1,119 @@
+"""Diffing two ResNet-50 folders, against loading both and hashing their weights."""
+
+from collections.abc import Iterator
+from hashlib import sha256
+from pathlib import Path
+
+import numpy as np
+
+import nnefkit
+from benchmarks.measuring import CACHE, Comparison, Sample, in_turns, python
+from nnefkit.nnef.facts import Array
+from nnefkit.review import diff
+
+STAGES = ((64, 3), (128, 4), (256, 6), (512, 3))
+PARAMETERS = 25_610_152
+# What a diff may hold beyond what it needs without weights: the largest tensor, twice.
+LARGEST_PAIR = 2 * 4 * 512 * 512 * 3 * 3
+CASES = {"one weight changed": "edited", "every weight changed": "tuned"}
+
+
+class _ResNet:
+    """The text of ResNet-50, with random weights."""
+
+    def __init__(self) -> None:
+        self.lines = ["image = external<scalar>(shape = [1, 3, 224, 224]);"]
+        self.tensors: dict[str, Array] = {}
+        self._random = np.random.default_rng(0)
+        stem = self._add(f"relu({self._convolved('image', 3, 64, 7, 2)})")
+        window = "size = [1, 1, 3, 3], stride = [1, 1, 2, 2], border = 'ignore'"
+        x, channels = self._add(f"max_pool({stem}, {window})"), 64
+        for width, blocks in STAGES:
+            for block in range(blocks):
+                stride = 2 if block == 0 and width > 64 else 1
+                x, channels = self._block(x, channels, width, stride), 4 * width
+        x = self._add(f"mean_reduce({x}, axes = [2, 3])")
+        x = self._add(f"squeeze({x}, axes = [2, 3])")
+        weights, bias = self._variable(1000, channels), self._variable(1, 1000)
+        self.lines.append(f"logits = linear({x}, {weights}, {bias});")
+        body = "".join(f"    {line}\n" for line in self.lines)
+        self.text = f"version 1.0;\n\ngraph resnet50(image) -> (logits)\n{{\n{body}}}\n"
+
+    def _block(self, x: str, channels: int, width: int, stride: int) -> str:
+        y = self._add(f"relu({self._convolved(x, channels, width, 1, 1)})")
+        y = self._add(f"relu({self._convolved(y, width, width, 3, stride)})")
+        y = self._convolved(y, width, 4 * width, 1, 1)
+        if channels != 4 * width:
+            x = self._convolved(x, channels, 4 * width, 1, stride)
+        return self._add(f"relu({self._add(f'add({x}, {y})')})")
+
+    def _convolved(self, x: str, inputs: int, outputs: int, size: int, stride: int) -> str:
+        filter = self._variable(outputs, inputs, size, size)
+        y = self._add(f"conv({x}, {filter}, stride = [{stride}, {stride}])")
+        statistics = ", ".join(self._variable(1, outputs) for _ in range(4))
+        return self._add(f"batch_normalization({y}, {statistics}, epsilon = 1e-5)")
+
+    def _variable(self, *shape: int) -> str:
+        label = f"w{len(self.tensors)}"
+        self.tensors[label] = self._random.random(shape, np.float32)
+        return self._add(f"variable<scalar>(shape = {list(shape)}, label = '{label}')")
+
+    def _add(self, call: str) -> str:
+        name = f"t{len(self.lines)}"
+        self.lines.append(f"{name} = {call};")
+        return name
+
+
+def _folders() -> Path:
+    root = CACHE / "review"
+    if not (root / "bare").exists():
+        root.mkdir(parents=True, exist_ok=True)
+        network, random = _ResNet(), np.random.default_rng(1)
+        tensors = network.tensors
+        versions = {
+            "base": tensors,
+            "edited": tensors | {"w100": tensors["w100"] + 1},
+            "tuned": {k: w + random.random(w.shape, np.float32) / 50 for k, w in tensors.items()},
+            "bare": {},
+        }
+        for name, weights in versions.items():
+            nnefkit.loads(network.text, weights).save(root / name)
+    return root
+
+
+def _load_and_hash(*folders: Path) -> None:
+    for folder in folders:
+        for path, blob in nnefkit.load(folder).text.files.blobs.items():
+            if path.endswith(".dat"):
+                sha256(blob.read()).digest()
+
+
+def _peak(old: Path, new: Path, status: int) -> int:
+    return python("-m", "nnefkit", "diff", old, new, status=status).peak_bytes
+
+
+def measure() -> Iterator[Comparison]:
+    root = _folders()
+    base = root / "base"
+    changed = {"edited": 1, "tuned": len(list(base.glob("*.dat")))}
+    for case, name in CASES.items():
+        found = diff(base, root / name)
+        assert found.counts == {"weights": changed[name]}, found
+        assert found.summary.parameters == (PARAMETERS, PARAMETERS), found
+        times = in_turns(
+            {
+                "ours": lambda name=name: str(diff(base, root / name)),  # type: ignore[misc]
+                "theirs": lambda name=name: _load_and_hash(base, root / name),  # type: ignore[misc]
+            }
+        )
+        work = f"diff ResNet-50, {case}"
+        yield Comparison(work, times["ours"], "load and hash both", times["theirs"], at_most=2)
+    floors = [_peak(root / "bare", root / "bare", 0) + LARGEST_PAIR for _ in range(3)]
+    peaks = [_peak(base, root / "tuned", 1) for _ in range(3)]
+    yield Comparison(
+        "diff ResNet-50, peak memory",
+        Sample(peaks, "B"),
+        "without weights, plus the largest pair",
+        Sample(floors, "B"),
+        at_most=1.1,
+    )

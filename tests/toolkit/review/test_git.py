@@ -1,0 +1,157 @@
+"""Real git, with no configuration but the test's own."""
+
+import hashlib
+import json
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+
+import nnefkit
+from support import floats, graph_text, invoke
+
+
+def git(*arguments):
+    return subprocess.run(["git", *arguments], capture_output=True, text=True, check=True).stdout
+
+
+def commit():
+    git("add", "--all")
+    git("commit", "--message", "A model")
+
+
+def model(op="relu", seed=0):
+    body = f"w = variable(shape = [3], label = 'layer/w');\n    y = {op}(x * w);"
+    return nnefkit.loads(graph_text(body, {"x": (3,)}), {"layer/w": floats(3, seed=seed)})
+
+
+def kinds(*locations):
+    done = invoke("diff --format json --", *locations)
+    assert done.status < 2, done.err
+    return [change["kind"] for change in json.loads(done.out)["changes"]]
+
+
+@pytest.fixture(autouse=True)
+def repository(tmp_path, monkeypatch):
+    for name in [name for name in os.environ if name.startswith("GIT_")]:
+        monkeypatch.delenv(name)
+    settings = {
+        "HOME": tmp_path,
+        "XDG_CONFIG_HOME": tmp_path,
+        "GIT_CONFIG_NOSYSTEM": 1,
+        "GIT_ATTR_NOSYSTEM": 1,
+        "GIT_CEILING_DIRECTORIES": tmp_path.parent,
+    }
+    for name, value in settings.items():
+        monkeypatch.setenv(name, str(value))
+    (tmp_path / "a repo" / "models").mkdir(parents=True)
+    monkeypatch.chdir(tmp_path / "a repo")
+    git("init")
+    git("config", "user.name", "test")
+    git("config", "user.email", "test@example.invalid")
+
+
+def test_git_diff_and_log_read_tensors_and_archives_after_the_setup():
+    assert invoke("git-setup").status == 0
+    Path("numpy.py").write_text("raise SystemExit('the repository must not be imported from')")
+    for version in (0, 1):
+        model(seed=version).save("models/kws")
+        model(["relu", "tanh"][version]).save("./-packed.nnef.tgz")
+        Path("notes.dat").write_text(f"line {version}\n")
+        if not version:
+            commit()
+    text = git("diff")
+    assert "Binary" not in text
+    assert "-    y = relu(x * w);\n+    y = tanh(x * w);" in text
+    assert "-float32[3]  digest" in text and f"max {floats(3, seed=1).max():.5g}" in text
+    assert "-line 0\n+line 1" in text
+    assert "+float32[3]  digest" in git("log", "-p", "--", "models")
+
+
+def test_for_git_a_broken_file_gets_a_description():
+    for name, content in {
+        "cut.dat": b"\x4e\xef\x01",
+        "cut.tgz": b"\x1f\x8b",
+        "raw.dat": b"\xff",
+    }.items():
+        Path(name).write_bytes(content)
+        assert invoke("show", name).status == 1
+        done = invoke("show --textconv", name)
+        assert done.status == 0 and done.out.startswith(f"{len(content)} bytes  sha256")
+
+
+def test_the_setup_leaves_settings_alone_and_can_be_repeated(monkeypatch):
+    existing = b"*.tar filter=lfs diff=lfs\r\ndata/*.dat diff=csv"
+    attributes = Path(".gitattributes").absolute()
+    attributes.write_bytes(existing)
+    git("config", "diff.nnef.textconv", "mine")
+    monkeypatch.chdir("models")
+    assert "kept the diff attribute of *.tar: lfs" in invoke("git-setup").out
+    after = attributes.read_bytes()
+    invoke("git-setup")
+    assert attributes.read_bytes() == after and existing in after
+    assert git("config", "diff.nnef.textconv") == "mine\n"
+    found = git("check-attr", "diff", "w.dat", "../data/w.dat", "m.tar")
+    assert [line.split()[-1] for line in found.splitlines()] == ["nnef", "csv", "lfs"]
+
+
+def test_outside_a_repository_there_is_a_message(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for done, status in ((invoke("git-setup"), 1), (invoke("diff HEAD:a HEAD:b"), 2)):
+        assert done.status == status and "not a git repository" in done.err
+
+
+def test_revisions_are_spelt_as_in_git(monkeypatch):
+    for version in (model(), model(seed=1)):
+        version.save("models/kws é")
+        version.save("models/kws.tgz")
+        Path("models/kws é/other.nnef").write_text(version.dumps())
+        commit()
+    model("tanh", 1).save("models/kws é")
+    for path in ("kws é", "kws é/", "kws é/graph.nnef", "kws é/other.nnef", "kws.tgz"):
+        assert kinds(f"HEAD~1:models/{path}", f"HEAD:models/{path}") == ["weights"]
+    assert kinds("HEAD:models/kws é", "models/kws é") == ["replaced"]
+    assert kinds(":models/kws é", "HEAD:models/kws é") == []
+    monkeypatch.chdir("models")
+    assert kinds("HEAD^:./kws é", ":./kws é") == ["weights"]
+    assert "HEAD~1:models/kws é/graph.nnef:" in invoke("diff", "HEAD~1:models/kws é", "kws é").out
+    assert invoke("show", "HEAD:./kws é/layer/w.dat").out == invoke("show", "kws é/layer/w.dat").out
+
+
+def test_a_model_at_the_top_with_linked_weights():
+    model().save(".")
+    Path("layer/w.dat").rename("models/shared.bin")
+    Path("layer/w.dat").symlink_to("../models/shared.bin")
+    commit()
+    assert kinds("HEAD:", ".") == []
+
+
+@pytest.mark.parametrize(
+    "location",
+    ["HEAD:models/none", "none:models", "--output=made:x", "HEAD:$(touch made)", "HEAD:models"],
+)
+def test_a_bad_revision_is_named_and_does_nothing(location):
+    model().save("models/kws")
+    commit()
+    done = invoke("diff --", location, "models/kws")
+    assert done.status == 2 and location in done.err
+    assert git("status", "--porcelain") == ""
+
+
+def test_an_lfs_pointer_is_named_or_else_followed():
+    model().save("models/kws")
+    model().save("plain")
+    content = Path("plain/layer/w.dat").read_bytes()
+    id = hashlib.sha256(content).hexdigest()
+    pointer = f"version https://git-lfs.github.com/spec/v1\noid sha256:{id}\nsize {len(content)}\n"
+    Path("models/kws/layer/w.dat").write_text(pointer)
+    commit()
+    for location in ("HEAD:models/kws", "models/kws"):
+        done = invoke("diff", location, "plain")
+        assert done.status == 2 and "w.dat" in done.err and "LFS pointer" in done.err
+        assert f"LFS pointer to sha256 {id}" in invoke("show", location).out
+    stored = Path(".git/lfs/objects", id[:2], id[2:4], id)
+    stored.parent.mkdir(parents=True)
+    stored.write_bytes(content)
+    assert kinds("HEAD:models/kws", "plain") == []
