@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 
 Shapes = tuple[tuple[int, ...], ...]
 MOST_PLANS = 16
+_CACHED_ITEMS = 1 << 13
 # numpy copies a broadcast operand into buffers of this many items, unless its rows are as long.
 _BUFFERED_ITEMS = 1024
 
@@ -96,8 +97,7 @@ class Runner:
             if state is not None and new_state:
                 state.update(copy.deepcopy(new_state))  # it may hold views of the caller's arrays
         return {
-            t.name: np.array(out, order="C")
-            for t, out in zip(self.graph.outputs, outputs, strict=True)
+            t.name: _row_major_copy(out) for t, out in zip(self.graph.outputs, outputs, strict=True)
         }
 
     @cached_property
@@ -111,3 +111,14 @@ class Runner:
         symbols = dict(told) | read_symbols(self.graph.inputs, shapes)
         with collector_paused(), np.errstate(all="ignore"):
             return self._planner.plan(bind(self._needed, symbols) if symbols else self._needed)
+
+
+def _row_major_copy(array: Array) -> Array:
+    """numpy would pass over the whole of a transposed array once for each of its rows."""
+    if array.size <= _CACHED_ITEMS or array.strides[-1] <= array.itemsize:
+        return np.array(array, order="C")
+    result = np.empty(array.shape, array.dtype)
+    step = max(_CACHED_ITEMS * array.shape[-1] // array.size, 256)
+    for start in range(0, array.shape[-1], step):
+        result[..., start : start + step] = array[..., start : start + step]
+    return result

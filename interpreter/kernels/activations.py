@@ -12,8 +12,7 @@ from nnefkit.interpreter.kernels.memory import (
     CACHED_ITEMS,
     contiguous,
     empty,
-    inverse,
-    memory_order,
+    layout_of,
 )
 from nnefkit.interpreter.plan import Kernel, Site
 from nnefkit.interpreter.program import shape_of
@@ -106,13 +105,14 @@ def _in_blocks(site: Site, passes: Passes) -> Kernel:
     length = min(count, CACHED_ITEMS)
 
     def run(x: Array) -> Array:
-        order = memory_order(x)
-        x = contiguous(x.transpose(order))
-        out, scratch = x if in_place else empty(x.shape), empty((2, length))
+        layout = layout_of(x.strides)
+        x = contiguous(x.transpose(layout.order))
+        out, (a, b) = x if in_place else empty(x.shape), empty((2, length))
         items, results = x.reshape(-1), out.reshape(-1)
         for start in range(0, count, length):
-            block = slice(start, start + length)
-            passes(items[block], results[block], *scratch[:, : count - start])
-        return out.transpose(inverse(order))
+            if count - start < length:
+                a, b = a[: count - start], b[: count - start]
+            passes(items[start : start + length], results[start : start + length], a, b)
+        return out.transpose(layout.back)
 
     return Kernel(run, site.node.inputs)

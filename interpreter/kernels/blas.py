@@ -5,17 +5,23 @@ as long as the arithmetic. With AVX-512, OpenBLAS multiplies small matrices wher
 right operand is kept as narrow panels, and one batched `np.matmul` runs over all the tiles.
 """
 
+from collections.abc import Callable
 from functools import cache
 
 import numpy as np
 
-from nnefkit.interpreter.kernels.memory import copied, empty, packed, spans
+from nnefkit.interpreter.kernels.memory import contiguous, empty, packed, spans
 from nnefkit.nnef.facts import Array
 
+Part = tuple[slice, slice, Array]
+"""A range of depths, one of columns, and their panels [..., count, depth, width]."""
 MOST_PRODUCTS = 1_000_000
 """OpenBLAS's bound on rows * depth * columns for a small matrix."""
 PANEL_WIDTH = 64
-_ROWS_IN_REGISTERS = 6
+_FEWEST_ROWS = 8
+_DEEPEST, _DEEPEST_CONSTANT = 1600, 768
+_MOST_CACHED = 1 << 17
+_MOST_COLD_PRODUCTS = 200_000
 _SMALL_MATRIX_CORES = ("SkylakeX", "Cooperlake", "SapphireRapids")
 
 
@@ -34,56 +40,81 @@ def tiles_pay() -> bool:
 
 
 class Panels:
-    """The right operand [..., depth, columns] of products, in the layout that suits this BLAS.
+    """A constant right operand [..., depth, columns], in the layout that suits this BLAS."""
 
-    A product sums over at most `most_depth` at a time. A `constant` one is kept by a plan.
-    """
-
-    def __init__(self, matrix: Array, most_depth: int = 512, constant: bool = True) -> None:
-        *stack, depth, columns = matrix.shape
-        keep = packed if constant else copied
-        self._parts: list[tuple[slice, slice, Array]] = []
-        self._kept: list[Array] = []
-        if not tiles_pay():
-            self._kept.append(keep(matrix) if constant else matrix)
-            return
-        whole = columns - columns % PANEL_WIDTH
-        for start, stop in ((0, whole), (whole, columns)):
-            if width := min(stop - start, PANEL_WIDTH):
-                panels = matrix[..., start:stop].reshape(*stack, depth, -1, width)
-                self._kept.append(panels := keep(panels.swapaxes(-2, -3)))
-                for span in spans(depth, most_depth):
-                    self._parts.append((span, slice(start, stop), panels[..., span, :]))
+    def __init__(self, matrix: Array) -> None:
+        self._kept: list[Array] = []  # for other plans to find
+        self._parts = _parts_of(matrix, _DEEPEST_CONSTANT, self._keep) if tiles_pay() else []
+        if not self._parts:
+            self._keep(matrix)
 
     def multiply(self, left: Array, out: Array) -> None:
         """Set `out` to `left @ self`. The items of a row of either must be adjacent."""
-        if not self._parts:
+        if self._parts:
+            _multiply_parts(left, self._parts, out, left_is_cold=False)
+        else:
             np.matmul(left, self._kept[0], out=out)
-        for span, columns, panels in self._parts:
-            target = out[..., columns]
-            if span.start:
-                multiply_tiles(left[..., span], panels, more := empty(target.shape))
-                target += more
-            else:
-                multiply_tiles(left[..., span], panels, target)
+
+    def _keep(self, array: Array) -> Array:
+        self._kept.append(packed(array))
+        return self._kept[-1]
 
 
-def multiply_tiles(left: Array, panels: Array, out: Array) -> None:
-    """As `Panels.multiply`, for panels [..., count, depth, width]."""
+def multiply_weights(weights: Array, right: Array, out: Array) -> None:
+    """Set `out` to `weights @ right`, reading the row-major weights once, where they lie."""
+    if right.shape[1] > 1 and tiles_pay():
+        _multiply_parts(weights, _parts_of(right, _DEEPEST, contiguous), out, left_is_cold=True)
+    else:
+        np.matmul(weights, right, out=out)
+
+
+def fastest_width(columns: int) -> int:
+    """Up to a panel, tiles are fastest with 16, 32 or 64 columns."""
+    return 1 << (columns - 1).bit_length() if columns > 8 and tiles_pay() else columns
+
+
+def _parts_of(matrix: Array, deepest: int, keep: Callable[[Array], Array]) -> list[Part]:
+    *stack, depth, columns = matrix.shape
+    whole, depths = columns - columns % PANEL_WIDTH, list(spans(depth, deepest))
+    parts: list[Part] = []
+    for start, stop in ((0, whole), (whole, columns)):
+        if width := min(stop - start, PANEL_WIDTH):
+            panels = keep(
+                matrix[..., start:stop].reshape(*stack, depth, -1, width).swapaxes(-2, -3)
+            )
+            for some in spans((stop - start) // width, _MOST_CACHED // (depths[0].stop * width)):
+                theirs = slice(start + some.start * width, start + some.stop * width)
+                parts += [(span, theirs, panels[..., some, span, :]) for span in depths]
+    return parts
+
+
+def _multiply_parts(left: Array, parts: list[Part], out: Array, left_is_cold: bool) -> None:
+    for span, columns, panels in parts:
+        target = out[..., columns]
+        more = empty(target.shape) if span.start else target
+        multiply_tiles(left[..., span], panels, more, left_is_cold)
+        if span.start:
+            target += more
+
+
+def multiply_tiles(left: Array, panels: Array, out: Array, left_is_cold: bool = False) -> None:
+    """Set `out` to `left` times some panels that fit the cache together."""
     *stack, rows, depth = left.shape
     count, _, width = panels.shape[-3:]
-    height = MOST_PRODUCTS // (depth * width)
-    whole = 0
-    if rows > height:
-        height = max(height // _ROWS_IN_REGISTERS, 1) * _ROWS_IN_REGISTERS
-        whole = rows - rows % height
+    most = _MOST_COLD_PRODUCTS if left_is_cold else MOST_PRODUCTS
+    height = max(most // (depth * width * _FEWEST_ROWS), 1) * _FEWEST_ROWS
+    whole = rows - rows % height if rows > height else 0
     if whole:
-        tiles = out[..., :whole, :].reshape(*stack, -1, height, count, width)
-        np.matmul(
-            left[..., :whole, :].reshape(*stack, 1, -1, height, depth),
-            panels[..., None, :, :],
-            out=tiles.swapaxes(-2, -3).swapaxes(-3, -4),
-        )
+        tiles, results = left[..., :whole, :], out[..., :whole, :]
+        if left_is_cold:
+            # A tile of rows that lie far apart: each goes on where the last tile's ended, and
+            # the processor prefetches such long runs, but not rows that are read side by side.
+            tiles = tiles.reshape(*stack, height, -1, depth).swapaxes(-2, -3)
+            results = results.reshape(*stack, height, -1, count, width).swapaxes(-3, -4)
+        else:
+            tiles = tiles.reshape(*stack, -1, height, depth)
+            results = results.reshape(*stack, -1, height, count, width)
+        np.matmul(tiles[..., None, :, :], panels[..., None, :, :, :], out=results.swapaxes(-2, -3))
     if whole < rows:
-        tiles = out[..., whole:, :].reshape(*stack, -1, count, width)
-        np.matmul(left[..., None, whole:, :], panels, out=tiles.swapaxes(-2, -3))
+        results = out[..., whole:, :].reshape(*stack, -1, count, width)
+        np.matmul(left[..., None, whole:, :], panels, out=results.swapaxes(-2, -3))

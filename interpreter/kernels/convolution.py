@@ -1,4 +1,4 @@
-"""Convolution: the choice of a method, and the three methods that need no transform."""
+"""Convolution: the choice of a method, and the methods that need no transform."""
 
 from collections.abc import Callable
 from functools import cache
@@ -16,7 +16,7 @@ from nnefkit.interpreter.kernels.filtering import (
     channels_second,
     patches_in,
 )
-from nnefkit.interpreter.kernels.memory import CACHED_ITEMS, contiguous, empty, packed
+from nnefkit.interpreter.kernels.memory import CACHED_ITEMS, contiguous, empty, packed, shared
 from nnefkit.interpreter.plan import Kernel, Site
 from nnefkit.interpreter.program import shape_of
 from nnefkit.nnef.facts import FLOAT32, Array
@@ -25,17 +25,21 @@ from nnefkit.registry.standard.windows import Window, patches
 Convolve = Callable[..., Array]
 """From the input, and the addend if there is one, to the result."""
 _MOST_GATHERED = 1 << 13
+_LARGE_FILTER = 1 << 17
 _ZERO_AND_ONE = np.array([0, 1], FLOAT32)
 _FEWEST_POSITIONS, _FEWEST_POSITIONS_FOR_THREADS = 200, 1024
 
 
 def convolution(site: Site, op: Convolution) -> Kernel:
     source, shape = shape_of(site.node.inputs[0]), shape_of(site.node.output)
-    gathered = shape[0] * source[1] * prod(shape[2:]) * prod(op.filter.shape[2:])
-    if max(gathered, prod(source)) <= _MOST_GATHERED:
+    positions = shape[0] * prod(shape[2:])
+    gathered = positions * source[1] * prod(op.filter.shape[2:])
+    if max(gathered, prod(source)) <= _MOST_GATHERED and op.filter.size < _LARGE_FILTER:
         method = _by_index(op, source, shape)
     elif op.groups == source[1] == shape[1]:
         method = _depthwise(op, shape)
+    elif op.groups == 1 and positions <= blas.PANEL_WIDTH and op.filter.size >= _LARGE_FILTER:
+        method = _by_columns(op, shape)
     elif winograd.pays(op, shape):
         method = winograd.convolution(op, shape, cache(lambda: _by_patches(op, shape)))
     else:
@@ -65,6 +69,32 @@ def _by_index(op: Convolution, source: tuple[int, ...], shape: tuple[int, ...]) 
         for ufunc, bound in bounds:
             out = ufunc(out, bound)
         return out
+
+    return run
+
+
+def _by_columns(op: Convolution, shape: tuple[int, ...]) -> Convolve:
+    """For few positions and many weights: those stream past the patches, which are columns."""
+    (batch, outputs, *counts), spatial = shape, len(op.windows)
+    positions = batch * prod(counts)
+    width = blas.fastest_width(positions)
+    weights = shared(op.weights()).reshape(outputs, -1)
+    bias, padding = op.bias.astype(FLOAT32)[:, None], op.padding
+    cells_first = (1 + 2 * spatial, *range(1 + spatial, 1 + 2 * spatial), *range(1 + spatial))
+
+    def run(x: Array, addend: Array | None = None) -> Array:
+        whole = bordered(channels_last(x), padding, op.border)
+        view = patches_in(whole, op.windows, counts).transpose(cells_first)
+        columns, out = empty((weights.shape[1], width)), empty((outputs, width))
+        columns[:, positions:] = 0
+        columns[:, :positions].reshape(view.shape)[...] = view
+        blas.multiply_weights(weights, columns, out)
+        out += bias
+        result = out[:, :positions].reshape(outputs, batch, *counts).swapaxes(0, 1)
+        if addend is not None:
+            result += addend
+        op.finish(out, None)
+        return result
 
     return run
 

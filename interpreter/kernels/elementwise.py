@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from nnefkit.interpreter.kernels.memory import empty, empty_like, memory_order
+from nnefkit.interpreter.kernels.memory import empty, empty_like, layout_of
 from nnefkit.interpreter.plan import Kernel, Site
 from nnefkit.interpreter.program import shape_of
 from nnefkit.nnef.facts import FLOAT32, Array
@@ -91,7 +91,7 @@ def _bound(site: Site, ufunc: np.ufunc, bound: float) -> Kernel:
         return Kernel(lambda x: ufunc(x, scalar), [x])
 
     def bounded(x: Array) -> Array:
-        out, order = target(x), memory_order(x)
+        out, order = target(x), layout_of(x.strides).order
         apply_bound(ufunc, x.transpose(order), bound, out.transpose(order))
         return out
 

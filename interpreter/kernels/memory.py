@@ -7,6 +7,7 @@ carry that order from kernel to kernel, so a convolution's channels stay last wi
 import weakref
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from math import prod
 
 import numpy as np
@@ -88,23 +89,26 @@ def shared(array: Array) -> Array:
     return result
 
 
-def memory_order(array: Array) -> list[int]:
-    """The axes, from the one with the largest stride to the one with the smallest."""
-    if array.flags.c_contiguous:
-        return list(range(array.ndim))
-    strides = array.strides
-    return sorted(range(array.ndim), key=lambda axis: -abs(strides[axis]))
+class Layout:
+    """`order` lists an array's axes from the largest stride down; `back` undoes that order."""
+
+    def __init__(self, order: Sequence[int]) -> None:
+        self.order = tuple(order)
+        self.back = tuple(sorted(range(len(order)), key=order.__getitem__))
+
+    def empty(self, shape: Sequence[int], dtype: DType = FLOAT32) -> Array:
+        return empty([shape[axis] for axis in self.order], dtype).transpose(self.back)
 
 
-def inverse(order: Sequence[int]) -> list[int]:
-    return sorted(range(len(order)), key=order.__getitem__)
+@lru_cache(1024)
+def layout_of(strides: tuple[int, ...]) -> Layout:
+    return Layout(sorted(range(len(strides)), key=lambda axis: -abs(strides[axis])))
 
 
 def empty_like(array: Array) -> Array:
     if array.flags.c_contiguous:
         return empty(array.shape, array.dtype)
-    order = memory_order(array)
-    return empty([array.shape[axis] for axis in order], array.dtype).transpose(inverse(order))
+    return layout_of(array.strides).empty(array.shape, array.dtype)
 
 
 def spans(extent: int, most: int) -> Iterator[slice]:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from nnefkit.interpreter.kernels.elementwise import FEWEST_ITEMS
-from nnefkit.interpreter.kernels.memory import empty, inverse, memory_order
+from nnefkit.interpreter.kernels.memory import layout_of
 from nnefkit.interpreter.plan import Kernel, Site
 from nnefkit.interpreter.program import shape_of
 from nnefkit.nnef import dims
@@ -41,9 +41,9 @@ def box(site: Site, op: Box) -> Kernel | None:
 
 def pad(site: Site, op: Pad) -> Kernel | None:
     def run(x: Array) -> Array:
-        order = memory_order(x)
-        turned = op.changed(padding=tuple(op.padding[axis] for axis in order))
-        return turned.run(x.transpose(order)).transpose(inverse(order))
+        layout = layout_of(x.strides)
+        turned = op.changed(padding=tuple(op.padding[axis] for axis in layout.order))
+        return turned.run(x.transpose(layout.order)).transpose(layout.back)
 
     return Kernel(run, site.node.inputs, fresh=False) if _is_worthwhile(site) else None
 
@@ -65,10 +65,9 @@ def _pool(
         return None
 
     def run(x: Array) -> Array:
-        order = memory_order(x)
+        layout = layout_of(x.strides)
         for axis, cells in passes:
-            extents = [shape[a] if a == axis else x.shape[a] for a in order]
-            out = empty(extents).transpose(inverse(order))
+            out = layout.empty((*x.shape[:axis], shape[axis], *x.shape[axis + 1 :]))
             ahead: tuple[Any, ...] = (slice(None),) * axis
             out[...] = x[(*ahead, cells[0][1])]
             for positions, items in cells[1:]:

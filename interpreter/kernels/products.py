@@ -14,7 +14,6 @@ from nnefkit.registry.standard.products import MatMul
 
 _MOST_ROWS_TURNED = 256
 _FEWEST_WEIGHTS_TURNED = 1 << 16
-_DEEPEST_TURNED = 1280
 
 
 def matmul(site: Site, op: MatMul) -> Kernel | None:
@@ -36,7 +35,7 @@ def matmul(site: Site, op: MatMul) -> Kernel | None:
 
         def few_rows(x: Array) -> Array:
             out = empty((columns, rows))
-            blas.Panels(x.reshape(rows, depth).T, _DEEPEST_TURNED, False).multiply(turned, out)
+            blas.multiply_weights(turned, x.reshape(rows, depth).T, out)
             return out.T.reshape(shape)
 
         return Kernel(few_rows, [a])

@@ -1,6 +1,7 @@
 """Sums and softmax. BLAS sums a short axis several times faster than numpy's reductions do."""
 
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from math import prod
 from typing import Any
 
@@ -10,10 +11,10 @@ from attrs import frozen
 from nnefkit.interpreter.kernels.elementwise import FEWEST_ITEMS
 from nnefkit.interpreter.kernels.memory import (
     CACHED_ITEMS,
+    Layout,
     contiguous,
     empty,
-    inverse,
-    memory_order,
+    layout_of,
     spans,
 )
 from nnefkit.interpreter.plan import Kernel, Site
@@ -24,6 +25,7 @@ from nnefkit.nnef.values import Tensor
 from nnefkit.registry.standard.activations import Softmax
 from nnefkit.registry.standard.reductions import SumReduce
 
+Ints = tuple[int, ...]
 # numpy's pairwise sums keep more digits, which begins to tell on longer axes.
 _MOST_SUMMANDS = 1 << 14
 _LEAST_TOTAL, _GREATEST_TOTAL = 2.0**-10, 2.0**100
@@ -47,13 +49,13 @@ def sum_reduce(site: Site, op: SumReduce) -> Kernel | None:
     if not sums_fast(input, op.axes):
         return None
     ones = np.ones(prod(shape_of(input)[axis] for axis in op.axes), FLOAT32)
-    return _summing(site, op, lambda x: _totals(x, ones))
+    return _summing(site, op, lambda items: _totals(items, ones))
 
 
 def sum_of_squares(site: Site, op: SumOfSquares) -> Kernel:
-    def totals(x: Array) -> Any:
+    def totals(items: Array) -> Any:
         return (
-            np.vecdot(x[..., 0], x[..., 0]) if x.shape[2] == 1 else np.einsum("onk,onk->ok", x, x)
+            np.vecdot(items, items) if items.ndim == 2 else np.einsum("bra,bra->ba", items, items)
         )
 
     return _summing(site, op.sum, totals)
@@ -66,8 +68,9 @@ def softmax(site: Site, op: Softmax) -> Kernel | None:
     ones = np.ones(prod(shape_of(input)[axis] for axis in op.axes), FLOAT32)
 
     def run(x: Array) -> Array:
-        order, items = _around(x, op.axes)
-        out, shifting = empty(items.shape), False
+        layout, grouped, _ = _around(x.shape, x.strides, op.axes)
+        x = contiguous(x.transpose(layout.order))
+        items, out, shifting = x.reshape(grouped), empty(grouped), False
         for span in spans(len(items), 2 * CACHED_ITEMS // items[0].size):
             block, powers = items[span], out[span]
             # Subtracting the largest item only keeps the powers in range, as they mostly are.
@@ -77,36 +80,39 @@ def softmax(site: Site, op: Softmax) -> Kernel | None:
             if shifting:
                 np.subtract(block, block.max(1, keepdims=True), powers)
                 totals = _totals(np.exp(powers, powers), ones)
-            powers /= totals.reshape(len(block), 1, -1)
-        return out.reshape([x.shape[axis] for axis in order]).transpose(inverse(order))
+            powers /= totals[:, None]
+        return out.reshape(x.shape).transpose(layout.back)
 
     return Kernel(run, [input])
 
 
 def _summing(site: Site, op: SumReduce, totals_of: Callable[[Array], Array]) -> Kernel:
-    shape = shape_of(site.node.output)
-
     def run(x: Array) -> Array:
-        order, items = _around(x, op.axes)
-        totals = totals_of(items)
+        layout, grouped, reduced = _around(x.shape, x.strides, op.axes)
+        totals = totals_of(contiguous(x.transpose(layout.order)).reshape(grouped))
         if op.normalize:
-            totals /= items.shape[1]
-        return totals.reshape([shape[axis] for axis in order]).transpose(inverse(order))
+            totals /= grouped[1]
+        return totals.reshape(reduced).transpose(layout.back)
 
     return Kernel(run, site.node.inputs)
 
 
 def _totals(items: Array, ones: Array) -> Array:
-    totals: Array = items[..., 0] @ ones if items.shape[2] == 1 else ones @ items
+    totals: Array = items @ ones if items.ndim == 2 else ones @ items
     return totals
 
 
-def _around(x: Array, axes: Sequence[int]) -> tuple[list[int], Array]:
-    """The items as [before, reduced, after], with the order of axes that this takes."""
-    order = memory_order(x)
-    last = max(place for place, axis in enumerate(order) if axis in axes and x.shape[axis] > 1)
-    before = [axis for axis in order[:last] if axis not in axes]
-    reduced = [axis for axis in order if axis in axes]
-    order = before + reduced + [axis for axis in order[last:] if axis not in axes]
-    extents = [prod(x.shape[axis] for axis in group) for group in (before, reduced)]
-    return order, contiguous(x.transpose(order)).reshape(*extents, -1)
+@lru_cache(1024)
+def _around(shape: Ints, strides: Ints, axes: Ints) -> tuple[Layout, Ints, Ints]:
+    """The order nearest to memory's in which the reduced axes are adjacent, and two shapes in it.
+
+    They are [before, reduced, after], without the last if it is 1, and the shape of the sums.
+    """
+    order = layout_of(strides).order
+    last = max(place for place, axis in enumerate(order) if axis in axes and shape[axis] > 1)
+    before, after = ([a for a in part if a not in axes] for part in (order[:last], order[last:]))
+    groups = before, [axis for axis in order if axis in axes], after
+    grouped = tuple(prod(shape[axis] for axis in group) for group in groups)
+    layout = Layout([axis for group in groups for axis in group])
+    sums = tuple(1 if axis in axes else shape[axis] for axis in layout.order)
+    return layout, grouped if grouped[2] > 1 else grouped[:2], sums

@@ -10,6 +10,7 @@ from nnefkit.nnef.facts import FLOAT32
 from nnefkit.nnef.graph import Node
 from nnefkit.nnef.operation import Convert
 from nnefkit.nnef.values import Tensor
+from nnefkit.registry.standard.binary import ADD
 from nnefkit.registry.standard.convolution import Conv
 from nnefkit.registry.standard.products import MatMul
 from nnefkit.registry.tract_core.einsum import Einsum
@@ -67,7 +68,17 @@ def _widen_weights(program: Program, node: Node) -> Node | None:
     return program.replacing(node, Convert(node.output.fact.dtype), result)
 
 
+def _drop_zero_bias(program: Program, node: Node) -> Tensor | None:
+    """Adding 0 changes only -0, which a sum that starts from 0 never is."""
+    if node.op is not ADD or program.scalar(node.inputs[1]) != 0:
+        return None
+    product = program.private(node.inputs[0], MatMul)
+    is_sum = product and min(shape_of(product.inputs[1])[-2:]) > 1
+    return node.inputs[0] if is_sum and node.inputs[0].fact == node.output.fact else None
+
+
 RULES: Rules = {
+    ADD.name: [_drop_zero_bias],
     Einsum.name: [_einsum_as_matmul],
     MatMul.name: [_widen_weights],
     Conv.name: [_widen_weights],

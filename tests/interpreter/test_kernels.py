@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 import pytest
-from plans import assert_as_reference, model_with, spoilt, steps_of
 
 from nnefkit.interpreter.kernels import winograd
+from plans import assert_as_reference, model_with, spoilt, steps_of
 from support import floats
 
 ODD_ITEMS = [(), (np.nan,), (np.inf,), (-np.inf,), (1e12, -1e9)]
@@ -22,6 +22,8 @@ odd_items = pytest.mark.parametrize("odd", ODD_ITEMS, ids=str)
         ((1, 32, 15, 18), (70, 32, 3, 3), "groups = 1"),
         ((2, 32, 14, 14), (32, 32, 3, 3), "padding = [(0, 0), (2, 1)]"),
         ((1, 70, 17, 16), (130, 70, 3, 3), "stride = [2, 1]"),
+        ((2, 200, 9, 6), (83, 200, 3, 3), "stride = [2, 1]"),
+        ((1, 300, 3), (150, 300, 3), "padding = [(0, 0)]"),
         ((3, 40, 11, 11), (64, 40, 1, 1), "stride = [2, 2]"),
         ((1, 24, 30, 31), (24, 1, 3, 5), "groups = 0"),
         ((2, 24, 30, 31), (24, 1, 3, 3), "groups = 0, stride = [2, 2], dilation = [1, 2]"),
