@@ -9,7 +9,6 @@ import numpy as np
 import nnefkit
 from benchmarks.measuring import CACHE, Comparison, Sample, in_turns, python
 from nnefkit.nnef.facts import Array
-from nnefkit.review import diff
 
 STAGES = ((64, 3), (128, 4), (256, 6), (512, 3))
 PARAMETERS = 25_610_152
@@ -97,12 +96,12 @@ def measure() -> Iterator[Comparison]:
     base = root / "base"
     changed = {"edited": 1, "tuned": len(list(base.glob("*.dat")))}
     for case, name in CASES.items():
-        found = diff(base, root / name)
+        found = nnefkit.diff(base, root / name)
         assert found.counts == {"weights": changed[name]}, found
         assert found.summary.parameters == (PARAMETERS, PARAMETERS), found
         times = in_turns(
             {
-                "ours": lambda name=name: str(diff(base, root / name)),  # type: ignore[misc]
+                "ours": lambda name=name: str(nnefkit.diff(base, root / name)),  # type: ignore[misc]
                 "theirs": lambda name=name: _load_and_hash(base, root / name),  # type: ignore[misc]
             }
         )

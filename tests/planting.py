@@ -10,7 +10,6 @@ import nnefkit
 from nnefkit.grammar import syntax
 from nnefkit.grammar.literals import spell_name
 from nnefkit.nnef.weights import Weight
-from nnefkit.review import diff
 from support import KHRONOS
 
 ACTIVATIONS = ("relu", "tanh", "sigmoid", "abs", "neg")
@@ -251,7 +250,7 @@ class Garden:
 
 
 def found_edits(old, new):
-    changes = diff(old, new).changes
+    changes = nnefkit.diff(old, new).changes
     return sorted(((c.kind, c.old, c.new) for c in changes if c.kind != "renamed"), key=str)
 
 

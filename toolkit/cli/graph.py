@@ -28,7 +28,7 @@ def command(
     model: str, form: str, around: tuple[str, ...], distance: int, dialect: Dialect | None
 ) -> None:
     """Draw a model, with shapes on the edges and weights inside their operations."""
-    opened = open_files(find_files(model), dialect)
-    click.echo(WRITERS[form](draw(opened, around, distance)))
-    if any(fault.severity == "error" for fault in opened.elaboration.diagnostics):
-        click.echo("The model has faults, so some shapes are missing: see nnefkit check.", err=True)
+    picture = draw(open_files(find_files(model), dialect), around, distance)
+    click.echo(WRITERS[form](picture))
+    if picture.lacks_shapes:
+        click.echo("Some shapes are unknown; nnefkit check says why.", err=True)

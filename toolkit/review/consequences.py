@@ -1,46 +1,13 @@
 """What follows from the changes: shapes, costs, and faults."""
 
-from functools import cached_property
-
-from attrs import define
-
 from nnefkit.grammar.errors import Diagnostic
-from nnefkit.model import Model
 from nnefkit.nnef.values import Tensor
 from nnefkit.review.changes import Change, Difference, Summary
 from nnefkit.review.comparison import Comparison
 from nnefkit.review.costs import costs
+from nnefkit.review.inferred import Inferred
 from nnefkit.review.pairing import NONE
-from nnefkit.review.steps import Body, Ref, Step
-
-
-@define(eq=False, slots=False)
-class Inferred:
-    """The tensors behind a graph's steps, as far as the model elaborates."""
-
-    model: Model
-    body: Body
-
-    @cached_property
-    def faults(self) -> list[Diagnostic]:
-        return [d for d in self.model.elaboration.diagnostics if d.severity == "error"]
-
-    @cached_property
-    def _by_offset(self) -> dict[int, Tensor]:
-        return {name.start: tensor for tensor, name in self.model.elaboration.definitions.items()}
-
-    def tensor(self, ref: Ref) -> Tensor | None:
-        targets = self.body.steps[ref.step].targets[ref.result :]
-        return self._by_offset.get(targets[0].start) if targets else None
-
-    def results(self, index: int) -> list[Tensor | None]:
-        step = self.body.steps[index]
-        refs = (
-            step.refs
-            if step.role == "output"
-            else [Ref(index, r) for r in range(len(step.targets))]
-        )
-        return list(map(self.tensor, refs))
+from nnefkit.review.steps import Step
 
 
 def blame_shapes(comparison: Comparison, old: Inferred, new: Inferred) -> None:
@@ -88,7 +55,9 @@ def summary(comparison: Comparison, old: Inferred, new: Inferred) -> Summary:
                 found.append(Difference(name, before, after))
         return found
 
-    before, after = (None if side.faults else costs(side.model.graph) for side in (old, new))
+    before, after = (
+        None if side.is_partial else costs(side.elaboration.graph) for side in (old, new)
+    )
     work = [c.multiply_adds if c else None for c in (before, after)]
     first, second = (n if n is None or isinstance(n, int) else str(n) for n in work)
     parameters = (before.parameters if before else None, after.parameters if after else None)
@@ -97,7 +66,7 @@ def summary(comparison: Comparison, old: Inferred, new: Inferred) -> Summary:
 
 def fault_notes(old: Inferred, new: Inferred) -> list[str]:
     return [
-        f"The {which} model has a fault, which hides shapes and costs: {_brief(side.faults[0])}"
+        f"A fault hides shapes and costs of the {which} model: {_brief(side.faults[0])}"
         for which, side in (("old", old), ("new", new))
         if side.faults
     ]

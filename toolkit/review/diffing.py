@@ -10,8 +10,9 @@ from nnefkit.nnef.containers import StrPath
 from nnefkit.nnef.facts import Dialect
 from nnefkit.review import markdown, report
 from nnefkit.review.changes import Findings
-from nnefkit.review.consequences import Inferred, blame_shapes, fault_change, fault_notes, summary
+from nnefkit.review.consequences import blame_shapes, fault_change, fault_notes, summary
 from nnefkit.review.drawing import changed_neighbourhood
+from nnefkit.review.inferred import Inferred
 from nnefkit.review.models import Models
 from nnefkit.review.running import run_both
 

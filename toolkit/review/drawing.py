@@ -8,7 +8,7 @@ from nnefkit.nnef.dims import show
 from nnefkit.nnef.facts import FLOAT32
 from nnefkit.review.changes import Change
 from nnefkit.review.comparison import Comparison
-from nnefkit.review.consequences import Inferred
+from nnefkit.review.inferred import Inferred
 from nnefkit.review.outline import Outline
 from nnefkit.review.pairing import NONE
 from nnefkit.review.pictures import Arrow, Box, Picture, Style
@@ -29,6 +29,10 @@ class _Drawing:
             is_constant = step.role != "input" and self.folded.issuperset(r.step for r in step.refs)
             if is_constant and step.role != "output" and self.body.readers[index]:
                 self.folded.add(index)
+        self.hosts = list(range(len(self.steps)))
+        """Each step itself, or the one whose box it folds into."""
+        for index in sorted(self.folded, reverse=True):
+            self.hosts[index] = self.hosts[self.body.readers[index][0]]
 
     def drawn(self) -> list[int]:
         return [index for index in range(len(self.steps)) if index not in self.folded]
@@ -36,12 +40,6 @@ class _Drawing:
     def neighbours(self, index: int) -> list[int]:
         sources = [ref.step for ref in self.steps[index].refs if ref.step not in self.folded]
         return sources + self.body.readers[index]
-
-    def host(self, index: int) -> int:
-        """The box of a step, or that which it folds into."""
-        while index in self.folded:
-            index = self.body.readers[index][0]
-        return index
 
     def box(self, index: int) -> Box:
         step = self.steps[index]
@@ -77,12 +75,13 @@ def draw(model: Model, around: Iterable[str] = (), distance: int = 2) -> Picture
     for name in around:
         if name not in named:
             raise misspelt(f"the model has no tensor '{name}'", "undefined-name", name, named)
-        chosen.add(drawing.host(named[name]))
+        chosen.add(drawing.hosts[named[name]])
     rim = set(chosen)
     for _ in range(min(distance, len(drawing.steps))):
         rim = {other for index in rim for other in drawing.neighbours(index)} - chosen
         chosen |= rim
     picture = Picture({_new(i): drawing.box(i) for i in sorted(chosen) or drawing.drawn()})
+    picture.lacks_shapes = drawing.side.is_partial
     for index in sorted(chosen) or drawing.drawn():
         picture.arrows += [a for a in drawing.arrows(index, _new) if a.source in picture.boxes]
     return picture
@@ -140,7 +139,7 @@ def _marks(comparison: Comparison, drawing: _Drawing) -> dict[int, list[str]]:
     is_retrained = len(own) > MOST_CHANGED_BOXES and (edits or NONE in comparison.forward)
     marks: dict[int, list[str]] = {}
     for b, change in edits if is_retrained else own:
-        host = drawing.host(b)
+        host = drawing.hosts[b]
         marks.setdefault(host, []).extend(_remarks(change, is_folded=host != b))
     return marks
 

@@ -8,7 +8,7 @@ from attrs import define, field, frozen
 from nnefkit.grammar.errors import printable
 
 Style = Literal["plain", "port", "added", "removed", "changed", "more"]
-LONGEST_LINE = 44
+LONGEST_LINE = 56
 # Fill and outline. The text is always dark, so a page's dark theme cannot hide it.
 _COLOURS: dict[Style, tuple[str, str]] = {
     "plain": ("#f6f8fa", "#8c959f"),
@@ -44,6 +44,7 @@ class Picture:
 
     boxes: dict[str, Box] = field(factory=dict)
     arrows: list[Arrow] = field(factory=list)
+    lacks_shapes: bool = False
 
 
 def as_mermaid(picture: Picture) -> str:
@@ -90,8 +91,8 @@ def _shortened(text: str) -> str:
 
 def _mermaid_text(text: str) -> str:
     # Mermaid also reads labels as Markdown, where an underscore at a word's edge is emphasis.
-    risky = r"[^A-Za-z0-9 ,.=\[\]_]|(?<![A-Za-z0-9])_|_(?![A-Za-z0-9])"
-    return re.sub(risky, lambda match: f"#{ord(match[0])};", _shortened(text))
+    risky = r"[^\w ,.=\[\]()→-]|(?<=\])\(|(?<!\w)_+|(?<!_)_+(?!\w)"
+    return re.sub(risky, lambda run: "".join(f"#{ord(c)};" for c in run[0]), _shortened(text))
 
 
 def _dot_text(text: str) -> str:

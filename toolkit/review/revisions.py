@@ -114,8 +114,9 @@ def _files(location: str, listing: dict[str, tuple[str, str]]) -> Files:
     prefix = location if location.endswith((":", "/")) else f"{location}/"
     ids, blobs = {}, dict[str, Blob]()
     for path, (mode, id) in listing.items():
-        target = _resolve(prefix + path) if mode == _LINK else (id, "blob")
-        if target and target[1] == "blob" and target != (id, "blob") * (mode == _LINK):
+        if mode != _LINK:
+            ids[prefix + path] = id
+        elif (target := _resolve(prefix + path)) and target[1] == "blob" and target[0] != id:
             ids[prefix + path] = target[0]
         elif path in (GRAPH, QUANT):
             raise Error("this is a link to no file in the repository", "file", path=prefix + path)

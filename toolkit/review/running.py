@@ -16,7 +16,7 @@ from nnefkit.nnef.graph import Graph
 from nnefkit.nnef.values import Tensor
 from nnefkit.review.changes import Parting, Place, Run
 from nnefkit.review.comparison import Comparison
-from nnefkit.review.consequences import Inferred
+from nnefkit.review.inferred import Inferred
 from nnefkit.review.pairing import NONE
 from nnefkit.review.stored import Distance, distance
 
@@ -114,7 +114,7 @@ def _values(graph: Graph, tensors: Sequence[Tensor], feed: Mapping[str, Array]) 
 
 
 def _written(side: Inferred, tensor: Tensor) -> str:
-    return side.model.elaboration.definitions[tensor].name
+    return side.elaboration.definitions[tensor].name
 
 
 def _parting(old: str, new: str, before: Array, after: Array) -> Parting:

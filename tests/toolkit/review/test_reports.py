@@ -164,6 +164,12 @@ def test_a_picture_folds_weights_in_and_puts_shapes_on_edges():
     assert len(draw(network(), around=["r"], distance=1).boxes) == 3
 
 
+def test_nested_calls_have_shapes_even_if_an_attributes_file_is_absent():
+    body = "e = variable(shape = [], label = 'e'); y = exp(elu(x, alpha = e) * 2.0);"
+    picture = draw(nnefkit.loads(graph_text(body, {"x": ("S", 2)}, header=TRACT)))
+    assert [arrow.label for arrow in picture.arrows] == ["[S, 2]"] * 4
+
+
 @pytest.mark.skipif(not shutil.which("dot"), reason="needs Graphviz")
 def test_graphviz_reads_the_dot(tmp_path):
     hostile("relu").save(tmp_path / "model")
