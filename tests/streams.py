@@ -60,7 +60,8 @@ def streamed(live, inputs, sizes):
         chunks.append(live.push(inputs | cut))
         start += size
         if start >= length:
-            return join([*chunks, live.flush()], live.output_axes)
+            break
+    return join([*chunks, live.flush()], live.output_axes)
 
 
 def session_in_tract(model):

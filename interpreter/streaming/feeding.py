@@ -82,10 +82,11 @@ class Feeder:
 
     def _run(self, at: Position, until: int, length: int | None) -> Chunks:
         parts: dict[str, list[Array]] = {name: [] for name in self.outputs}
-        take, batch = self.intake.take, self.batch
+        take, batch, count = self.intake.take, self.batch, 0
         with np.errstate(all="ignore"):
             while (left := until - at.pulses) > 0:
-                count = left if left == batch else _run_size(left, batch)
+                if length is None or not count:  # running past the end spares plans
+                    count = left if left == batch else _run_size(left, batch)
                 arrays = [take(at, name, count * frames) for name, frames in self._frames.items()]
                 results = self.engine.run(arrays, at.state, length)
                 for name, flow in self.outputs.items():

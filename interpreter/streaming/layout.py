@@ -17,7 +17,7 @@ from nnefkit.nnef.dims import Dim
 from nnefkit.nnef.graph import Node
 from nnefkit.nnef.values import Tensor
 from nnefkit.registry.standard.joining import Concat, Split
-from nnefkit.registry.standard.shapes import Reshape, Tile
+from nnefkit.registry.standard.shapes import Reshape, Squeeze, Tile
 from nnefkit.registry.standard.slicing import Pad, Slice
 from nnefkit.registry.standard.windows import Window
 from nnefkit.registry.tract_core.arrays import Downsample, DynSlice, Range
@@ -108,7 +108,11 @@ def _every(g: Pulser, flow: Flow, step: int) -> Flow:
     if step == 1:
         return flow
     frames = steps_in(flow.frames, step)
-    result = g.apply(Downsample(axis=flow.axis, stride=step, modulo=flow.delay % step), flow.tensor)
+    # Not a strided slice: tract would move that above a scan, and so change what the scan sees.
+    axis, extent, phase = flow.axis, g.extent(frames), flow.delay % step
+    groups = g.apply(Reshape(shape=(extent, step), axis_start=axis, axis_count=1), flow.tensor)
+    chosen = Slice(dialect=g.dialect, axes=(axis + 1,), begin=(phase,), end=(phase + 1,))
+    result = g.apply(Squeeze(axes=(axis + 1,)), g.apply(chosen, groups))
     return evolve(flow, tensor=result, frames=frames, delay=flow.delay // step)
 
 

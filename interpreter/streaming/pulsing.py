@@ -8,7 +8,7 @@ from nnefkit.grammar.suggestions import misspelt
 from nnefkit.interpreter.streaming.lines import settled
 from nnefkit.interpreter.streaming.pulser import Pulser
 from nnefkit.interpreter.streaming.rules import rule_for
-from nnefkit.interpreter.streaming.timeline import Flow, Indivisible, Refusal, Timeline
+from nnefkit.interpreter.streaming.timeline import Flow, Indivisible, Timeline
 from nnefkit.nnef import dims
 from nnefkit.nnef.dims import Dim
 from nnefkit.nnef.graph import Graph
@@ -71,13 +71,22 @@ def _pulsed(graph: Graph, time: Timeline, settle: bool) -> Pulsed:
 
 
 def _output(g: Pulser, tensor: Tensor, settle: bool) -> Flow:
-    if tensor not in g.flows:
-        reason = g.withheld.get(tensor, Refusal("it has no time axis"))
+    reason = _objection(g, tensor)
+    if reason:
         error = Error(f"the output '{tensor.name}' cannot stream: {reason}", "streaming")
         raise g.source.producers[tensor].origin.locate(error)
     flow = settled(g, g.flows[tensor]) if settle else g.flows[tensor]
     g.copies[tensor] = flow.tensor
     return flow
+
+
+def _objection(g: Pulser, output: Tensor) -> str | None:
+    if output not in g.flows:
+        return str(g.withheld.get(output, "it has no time axis"))
+    told = dims.symbols_in(dim for tensor in g.source.inputs for dim in tensor.fact.shape)
+    if dims.UNKNOWN in output.fact.shape or dims.symbols_in(output.fact.shape) - told:
+        return f"the inputs' shapes do not tell the shape of its frames, {output.fact}"
+    return None
 
 
 def _lead(graph: Graph, symbol: str) -> int:

@@ -89,7 +89,7 @@ class Timeline:
         result = dims.substitute(dim, {self.symbol: value})
         if not isinstance(result, int):
             others = ", ".join(sorted(dims.symbols_in([result])))
-            raise Refusal(f"along time, {dim} depends on {others}; bind that first")
+            raise Refusal(f"a count of frames depends on {others}; bind that first")
         return result
 
     def frames_in(self, length: Dim) -> int:

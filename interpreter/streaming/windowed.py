@@ -45,7 +45,8 @@ def _forward(g: Pulser, node: Node, flow: Flow, windows: list[Window]) -> Flow:
     op: Any = node.op
     window, border = windows[flow.axis], getattr(op, "effective_border", op.border)
     frames, value = steps_in(flow.frames, window.stride), 0.0
-    ignores = border == "ignore" and (window.before, window.after) != (0, 0)
+    is_padded = (window.before, window.after) != (0, 0)
+    ignores = is_padded and border == "ignore"
     if border not in ("constant", "ignore"):
         flow = bordered(g, flow, border, window.before, window.after)
         window = evolve(window, before=0, after=0)
@@ -53,7 +54,7 @@ def _forward(g: Pulser, node: Node, flow: Flow, windows: list[Window]) -> Flow:
         value = _lowest(g, op, flow, window)
     elif ignores and not isinstance(op, Box):
         raise Refusal("it ignores a border along time")
-    elif isinstance(op, QuantizedConv):
+    elif is_padded and isinstance(op, QuantizedConv):
         value = _zero_point(node)
     covered, delay = windows_over(g, flow, window, value)
     bare = _with_padding(op, windows, flow.axis, (0, 0))
@@ -122,14 +123,13 @@ def _reverse(g: Pulser, node: Node, flow: Flow, windows: list[Window]) -> Flow:
 
 
 def _with_padding(op: Any, windows: Sequence[Window], axis: int, pair: tuple[int, int]) -> Any:
-    """The operation with that padding on the time axis, and the rest of its geometry spelt out."""
+    """The operation with that padding on the time axis, and the others' spelt out."""
     first = 0 if isinstance(op, Pool) else 2
     padding = list(op.padding or [(window.before, window.after) for window in windows[first:]])
     padding[axis - first] = pair
     if symbols := dims.symbols_in(amount for amounts in padding for amount in amounts):
         raise Refusal(f"its padding depends on {', '.join(sorted(symbols))}; bind that first")
-    strides, dilations = zip(*((w.stride, w.dilation) for w in windows[first:]), strict=True)
-    return op.changed(padding=tuple(padding), stride=strides, dilation=dilations)
+    return op.changed(padding=tuple(padding))
 
 
 def _with_output_extent(g: Pulser, node: Node, op: Any, flow: Flow, extent: dims.Dim) -> Operation:

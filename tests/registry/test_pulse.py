@@ -1,6 +1,6 @@
 """The operations of `tract_pulse`, call by call against tract."""
 
-import itertools
+from itertools import product
 
 import numpy as np
 import pytest
@@ -35,7 +35,7 @@ def pulse_pad(before, after, begin, end, border="constant", overlap=0):
     )
 
 
-@pytest.mark.parametrize(("axis", "delay", "overlap"), itertools.product([0, 2], [0, 1, 7], [0, 5]))
+@pytest.mark.parametrize(("axis", "delay", "overlap"), list(product([0, 2], [0, 1, 7], [0, 5])))
 def test_delay(axis, delay, overlap):
     assert_as_in_tract(f"tract_pulse_delay(x, axis = {axis}, delay = {delay}, overlap = {overlap})")
 
@@ -50,7 +50,7 @@ def test_mask(begin, end):
 
 
 @pytest.mark.parametrize(
-    ("before", "after", "end", "overlap"), itertools.product([0, 3], [0, 4], [8, "S"], [0, 1])
+    ("before", "after", "end", "overlap"), list(product([0, 3], [0, 4], [8, "S"], [0, 1]))
 )
 def test_constant_padding(before, after, end, overlap):
     assert_as_in_tract(pulse_pad(before, after, 7, end, overlap=overlap))
@@ -66,7 +66,7 @@ def test_padding_takes_the_inputs_type(dtype):
     assert_as_in_tract(pulse_pad(2, 2, 2, 7), dtype)
 
 
-@pytest.mark.parametrize(("exclusive", "skip"), itertools.product(["true", "false"], [0, 4]))
+@pytest.mark.parametrize(("exclusive", "skip"), list(product(["true", "false"], [0, 4])))
 @pytest.mark.parametrize("dtype", [np.float32, np.int32])
 def test_cumsum(exclusive, skip, dtype):
     call = f"tract_pulse_cumsum(x, axis = 1, exclusive = {exclusive}, skip = {skip})"

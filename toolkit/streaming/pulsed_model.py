@@ -1,12 +1,11 @@
 """Writes a pulsed model, with the properties by which tract's users find their way in it."""
 
-from nnefkit.conversion import convert_graph, to_dialect
+from nnefkit.conversion import convert_graph, write_for_peer
 from nnefkit.grammar import syntax
 from nnefkit.grammar.edits import Edit, apply_edits, line_end
 from nnefkit.grammar.errors import Error
 from nnefkit.interpreter.streaming.pulsing import Pulsed, fixed_pulse
 from nnefkit.nnef.dumping import INDENT
-from nnefkit.nnef.elaboration import elaborate
 from nnefkit.nnef.files import GRAPH
 from nnefkit.nnef.graph import Graph
 from nnefkit.nnef.text_model import SYMBOL_EXTENSION, TextModel
@@ -21,23 +20,14 @@ NO_TIME_AXIS = -1
 def pulsify(text: TextModel, graph: Graph, symbol: str, pulse: int) -> TextModel:
     pulsed = fixed_pulse(with_scans(graph), symbol, checked_pulse(symbol, pulse))
     fragments = {PROPERTIES: _properties(text, pulsed)}
-    if graph.dialect == "tract":
-        written = write(text, graph, pulsed.graph, fragments=fragments)
-    else:
-        written = write(
-            text, graph, convert_graph(pulsed.graph, "tract"), lambda _: False, fragments
-        )
-    return _declaring(_as_tract_reads_it(written), symbol)
-
-
-def _as_tract_reads_it(text: TextModel) -> TextModel:
-    graph = elaborate(text).sound_graph()
     try:
-        return to_dialect(text, graph, "tract")
+        written = write_for_peer(text, graph, convert_graph(pulsed.graph, "tract"), fragments)
     except Error as error:
-        if error.code != "conversion":
+        if error.code != "conversion" or graph.dialect != "tract":
             raise
-        return text  # tract lacks an operation, such as a user's; nnefkit still runs the model
+        # tract lacks an operation, such as a user's, but nnefkit still runs the model.
+        written = write(text, graph, pulsed.graph, fragments=fragments)
+    return _declaring(written, symbol)
 
 
 def _declaring(text: TextModel, symbol: str) -> TextModel:

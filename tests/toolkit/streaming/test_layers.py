@@ -148,7 +148,8 @@ CASES = {
     ),
     "cumulative mean": Case(
         AHEAD + "n = tract_core_cast(tract_core_range(1, S + 1, 1), to = 'f32'); "
-        "y = tract_core_cumsum(a, axis = 2) / unsqueeze(n, axes = [0, 1]);"
+        "y = tract_core_cumsum(a, axis = 2, exclusive = false, reverse = false) "
+        "/ unsqueeze(n, axes = [0, 1]);"
     ),
     "table of positions": Case(AHEAD + "y = a + slice(table, axes = [2], begin = [0], end = [S]);"),
     "embedding": Case(
@@ -246,8 +247,9 @@ def test_a_quantized_model_streams(dialect):
     grid = "zero_point = 100, scale = 0.05, bits = 8, signed = false, symmetric = false"
     entry = f"zero_point_linear_quantize({grid})"
     body = """q = copy(x); v = copy(w); c = conv(q, v, 0.0, padding = [(1, 1)]);
-    y = max_pool(c, size = [1, 1, 3]);"""
-    entries = "".join(f'"{name}": {entry};' for name in "qvcy")
+    p = max_pool(c, size = [1, 1, 3]);"""
+    body += "y = tract_core_cast(p, to = 'f32');" if dialect == "tract" else "y = copy(p);"
+    entries = "".join(f'"{name}": {entry};' for name in "qvcp")
     model = timed_model(body, weights={"w": (2, 2, 3)}, quantization=entries, dialect=dialect)
     inputs = inputs_for(model, S=20)
     expected = model.run(inputs)

@@ -27,7 +27,7 @@ REFUSED = {
     "matmul(x, x, transposeA = true)": "time on several axes",
     scan(step=-1): "it runs backwards",
     scan(kind="last"): "only after its last step",
-    "tract_core_cumsum(x, axis = 2, reverse = true)": "it runs backwards",
+    "tract_core_cumsum(x, axis = 2, exclusive = false, reverse = true)": "it runs backwards",
     "slice(x, axes = [2], begin = [0], end = [S], stride = [-1])": "it reverses time",
     "slice(x, axes = [2], begin = [S / 2], end = [S])": "its first frame depends on the length",
     "slice(x, axes = [2], begin = [0], end = [S / 2])": "does not keep pace",
@@ -70,6 +70,12 @@ def test_what_no_output_needs_is_no_obstacle():
     model = timed_model("unused = softmax(x, axes = [2]); y = neg(x);")
     assert model.stream().delay == {"y": 0}
     assert "softmax" not in model.pulsify().dumps()
+
+
+def test_frames_whose_shape_only_a_run_tells_are_refused():
+    body = "(y, i) = tract_core_topk(x, tract_core_cast(k, to = 'i64'), axis = 1, largest = true);"
+    with pytest.raises(nnefkit.Error, match="do not tell the shape of its frames"):
+        timed_model(body, {"x": SIGNAL, "k": (1,)}).stream()
 
 
 def test_an_updated_variable_is_refused():

@@ -120,7 +120,7 @@ class Stack:
 
     def cumsum(self, x):
         exclusive = self.random.choice(["true", "false"])
-        return f"tanh(tract_core_cumsum({x}, axis = 2, exclusive = {exclusive}))"
+        return f"tanh(tract_core_cumsum({x}, axis = 2, exclusive = {exclusive}, reverse = false))"
 
 
 def whole_runs(model, lengths):
