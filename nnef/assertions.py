@@ -5,9 +5,9 @@ import re
 from functools import cache
 from pathlib import Path
 from types import SimpleNamespace
+from typing import Any
 
 from attrs import evolve, field, frozen
-from lark import Lark, UnexpectedInput
 
 from nnefkit.grammar.errors import Error
 from nnefkit.grammar.source import Span
@@ -54,18 +54,22 @@ class Assertion:
 
 
 def parse_assertion(text: str, span: Span) -> Assertion:
+    from lark import UnexpectedInput  # few models have assertions, and Lark is slow to import
+
     scenario, _, claim = text.rpartition(":")
     try:
         left, relation, right = _parser().parse(claim).children
     except UnexpectedInput:
         message = "expected two dimensions compared by ==, <, <=, > or >=, as in 'S >= 1'"
         raise Error(message, "syntax", span) from None
-    assertion = Assertion(left, str(relation), right, scenario.strip(), span)  # type: ignore[arg-type]
+    assertion = Assertion(left, str(relation), right, scenario.strip(), span)
     return assertion.bound({})
 
 
 @cache
-def _parser() -> Lark:
+def _parser() -> Any:
+    from lark import Lark
+
     builder = SimpleNamespace(
         add=lambda parts: parts[0] + parts[1],
         subtract=lambda parts: parts[0] - parts[1],

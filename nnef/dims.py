@@ -276,9 +276,7 @@ def _floor_divide(a: Dim, b: Dim) -> Dim:
     if _never_negative(-b):
         a, b = -a, -b
     whole: Dim = 0
-    if isinstance(b, Symbolic) and _never_negative(-a):
-        whole, a, b = a, a * (1 - b), b  # the same quotient, with no negative under the bar
-    elif isinstance(b, int):
+    if isinstance(b, int):
         # What stays under the bar has positive factors only, so floor and truncation agree.
         whole = _from_terms({monomial: factor // b for monomial, factor in _terms(a).items()})
         a = a - whole * b
@@ -286,8 +284,13 @@ def _floor_divide(a: Dim, b: Dim) -> Dim:
             return whole
         common = gcd(b, *(factor for monomial, factor in a.terms.items() if monomial))
         a, b = _from_terms({m: factor // common for m, factor in a.terms.items()}), b // common
-    sides = [str(side) if str(side).isalnum() else f"({side})" for side in (a, b)]
-    return whole + _of_atom(Atom(" / ".join(sides), "/", (a, b)))
+    # NNEF's `/` cuts toward zero, so a negative numerator is spelt as an equal sum without one.
+    text = f"({a} + {_fraction(a - a * b, b)})" if _never_negative(-a) else _fraction(a, b)
+    return whole + _of_atom(Atom(text, "/", (a, b)))
+
+
+def _fraction(*sides: Dim) -> str:
+    return " / ".join(str(side) if str(side).isalnum() else f"({side})" for side in sides)
 
 
 def _never_negative(dim: Dim, depth: int = _PROOF_DEPTH) -> bool:

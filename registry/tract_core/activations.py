@@ -59,7 +59,7 @@ class HardSwish(Primitive):
 class GeluApprox(Primitive):
     """x / 2 * (1 + tanh(sqrt(2 / pi) * (x + 0.044715 * x^3))); with `fast_impl`, x^2."""
 
-    fast_impl: bool = False
+    fast_impl: bool
 
     def expand(self, g: Builder, input: Tensor) -> Tensor:
         x = cast_wide(g, input)

@@ -2,7 +2,7 @@
 
 from itertools import product
 from math import prod
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -54,10 +54,10 @@ class GridSample(Primitive):
         total = np.zeros((batch, count, channels), items.dtype)
         for corner in product(*[zip(taps.indices, taps.weights, strict=True) for taps in axes]):
             indices, weights = zip(*corner, strict=True)
-            total += weighted(items[(samples, *indices)], prod(weights)[..., None])
+            total += weighted(items[(samples, *indices)], np.prod(weights, 0)[..., None])
         return convert(total.mT.reshape(batch, channels, *grid.shape[1:-1]), input.dtype)
 
-    def _places(self, coordinates: Array, extent: int) -> Array:
+    def _places(self, coordinates: Array, extent: int) -> Any:
         if self.align_corners:
             return (coordinates + 1) / 2 * (extent - 1)
         return ((coordinates + 1) * extent - 1) / 2

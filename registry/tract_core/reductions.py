@@ -47,8 +47,8 @@ class Cumsum(Primitive):
     """Running sums along an axis: from its end if `reverse`, without the item if `exclusive`."""
 
     axis: int
-    exclusive: bool = False
-    reverse: bool = False
+    exclusive: bool
+    reverse: bool
 
     def infer(self, input: Fact) -> Fact:
         require_axes([self.axis], input.rank, "axis")

@@ -3,7 +3,7 @@
 Coordinates are float32 as in tract, since their last bit decides which item is the nearest.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from math import prod
 from typing import Any, Literal
 
@@ -30,6 +30,8 @@ Transform = Literal[
     "tf_half_pixel_for_nn",
 ]
 Interpolator = Literal["nearest", "linear", "cubic"]
+AxisTaps = tuple[Taps, Array | None]
+"""Taps, which read the edge where they lie off the axis, and which places count, if not all."""
 
 
 def _per_axis(fact: Fact, rank: int, name: str) -> Sequence[Any]:
@@ -87,45 +89,54 @@ def nearest(places: Array, mode: str) -> Taps:
     return Taps.of_items(floor + upward.get(mode, False))
 
 
-def resampled(input: Array, axis: int, taps: Taps) -> Array:
-    """The items that the taps mix along an axis. Those off the axis read its edge."""
-    columns = (-1, *[1] * (input.ndim - axis - 1))
-    terms = (
-        weighted(input.take(indices, axis, mode="clip"), weights.reshape(columns))
-        for indices, weights in zip(taps.indices, taps.weights, strict=True)
-    )
-    return sum(terms, next(terms))  # type: ignore[no-any-return]
+@primitive()
+class Resizing(Primitive):
+    """Resamples one axis at a time. `parameters` are the operands after the input."""
 
+    @classmethod
+    def operands_from(cls, call: Call) -> list[Operand]:
+        return list(map(unless_false, super().operands_from(call)))
 
-def resized(input: Array, shape: Shape, resize_axis: Callable[[Array, int, int], Array]) -> Array:
-    """`resize_axis` gets the items so far, an axis and its new extent."""
-    extents = dims.known(shape)
-    require_room(extents, input.dtype)
-    if not prod(extents):
-        return np.zeros(extents, input.dtype)
-    require(input.size, "an empty tensor cannot be enlarged", "value")
-    items = in_floats(input)
-    # Shrinking first keeps every step within the size of the input or of the result.
-    for axis in sorted(range(input.ndim), key=lambda axis: extents[axis] > input.shape[axis]):
-        items = resize_axis(items, axis, extents[axis])
-    return convert(items, input.dtype)
+    def axis_taps(self, axis: int, old: int, new: int, *parameters: Any) -> AxisTaps | None:
+        """How an axis goes from one extent to another; None where it stays as it is."""
+        raise NotImplementedError
 
+    def outside_value(self) -> float:
+        return 0.0
 
-def of_array(array: Array) -> Fact:
-    return Fact(array.dtype, array.shape, value=array)
+    def run(self, input: Array, *parameters: Array | None) -> Array:
+        facts = (a if a is None else Fact(a.dtype, a.shape, value=a) for a in (input, *parameters))
+        shape = dims.known(self.infer(*facts).shape)
+        require_room(shape, input.dtype)
+        if not prod(shape):
+            return np.zeros(shape, input.dtype)
+        require(input.size, "an empty tensor cannot be enlarged", "value")
+        items = in_floats(input)
+        # Shrinking first keeps every step within the size of the input or of the result.
+        for axis in sorted(range(input.ndim), key=lambda axis: shape[axis] > input.shape[axis]):
+            if found := self.axis_taps(axis, input.shape[axis], shape[axis], *parameters):
+                items = self._resampled(items, axis, *found)
+        return convert(items, input.dtype)
+
+    def _resampled(self, items: Array, axis: int, taps: Taps, inside: Array | None) -> Any:
+        columns = (-1, *[1] * (items.ndim - axis - 1))
+        terms = (
+            weighted(items.take(indices, axis, mode="clip"), weights.reshape(columns))
+            for indices, weights in zip(taps.indices, taps.weights, strict=True)
+        )
+        total = sum(terms, next(terms))
+        if inside is None:
+            return total
+        return np.where(inside.reshape(columns), total, self.outside_value())
 
 
 @primitive("tract_core_resize")
-class Resize(Primitive):
+class Resize(Resizing):
     """ONNX's Resize, by `scales` or to `sizes`: either has an item for each axis."""
 
     coord_transformer: Transform = "half_pixel"
     interpolator: Interpolator = "nearest"
     nearest_mode: Literal["floor", "round_prefer_ceil"] = "floor"
-
-    @classmethod
-    def operands_from(cls, call: Call) -> list[Operand]:
-        return list(map(unless_false, super().operands_from(call)))
 
     def infer(self, input: Fact, scales: Fact | None, sizes: IntegerFact | None) -> Fact:
         require_numbers(input, "input")
@@ -136,20 +147,16 @@ class Resize(Primitive):
         extents = list(map(_extent, _per_axis(sizes, input.rank, "sizes")))
         return input.with_shape(extents)
 
-    def run(self, input: Array, scales: Array | None, sizes: Array | None) -> Array:
-        def resize_axis(items: Array, axis: int, new: int) -> Array:
-            old = items.shape[axis]
-            scale = np.float32(new) / old if scales is None else np.float32(scales.flat[axis])
-            if scale == 1 and new == old:
-                return items
-            places = source_places(self.coord_transformer, scale, old, new)
-            if self.interpolator == "nearest":
-                return resampled(items, axis, nearest(places, self.nearest_mode))
-            cubic = CUBIC_COEFFICIENT if self.interpolator == "cubic" else None
-            return resampled(items, axis, Taps.around(places, cubic))
-
-        given = (None if array is None else of_array(array) for array in (scales, sizes))
-        return resized(input, self.infer(of_array(input), *given).shape, resize_axis)
+    def axis_taps(self, axis: int, old: int, new: int, *parameters: Any) -> AxisTaps | None:
+        scales, _ = parameters
+        scale = np.float32(new) / old if scales is None else np.float32(scales.flat[axis])
+        if scale == 1 and new == old:
+            return None
+        places = source_places(self.coord_transformer, scale, old, new)
+        if self.interpolator == "nearest":
+            return nearest(places, self.nearest_mode), None
+        cubic = CUBIC_COEFFICIENT if self.interpolator == "cubic" else None
+        return Taps.around(places, cubic), None
 
 
 OPERATIONS: list[Entry] = [Resize]

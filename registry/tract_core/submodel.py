@@ -11,10 +11,13 @@ from nnefkit.nnef.facts import Array, Fact, shapes_differ
 from nnefkit.nnef.graph import Graph, Operand
 from nnefkit.nnef.library import Call
 from nnefkit.nnef.operation import Nested, Operation, RunBody
-from nnefkit.nnef.rewriting import bind
+from nnefkit.nnef.rewriting import bind, symbols_of
 from nnefkit.registry.annotations import AnyFact, Implied
 from nnefkit.registry.declaration import Primitive, primitive
 from nnefkit.registry.registry import Entry
+
+# Marks a symbol that only a run of the submodel tells, so that none of the caller's is taken for it.
+_PRIVATE = "_of_submodel"
 
 
 @primitive("tract_core_submodel", "outputs")
@@ -37,7 +40,8 @@ class Submodel(Primitive, Nested[None]):
         if len(facts) != len(body.inputs):
             message = f"the submodel '{label}' has {len(body.inputs)} inputs, not {len(facts)}"
             raise Error(message, "argument")
-        symbols = _symbols_for(body, facts)
+        symbols: dict[str, Dim] = {name: dims.symbol(name + _PRIVATE) for name in symbols_of(body)}
+        symbols |= _symbols_for(body, facts)
         return cls(body=bind(body, symbols) if symbols else body, label=label), [operands]
 
     def conversions(self, facts: Sequence[Fact]) -> Sequence[Fact] | None:
@@ -53,13 +57,18 @@ class Submodel(Primitive, Nested[None]):
             if given.dtype != tensor.fact.dtype or shapes_differ(given.shape, tensor.fact.shape):
                 message = f"the input '{tensor.name}' of '{self.label}' is {tensor.fact}"
                 raise Error(f"{message}, but gets {given}", "shape")
-        return [tensor.fact for tensor in self.body.outputs]
+        facts = [tensor.fact for tensor in self.body.outputs]
+        return [fact.with_shape(map(_as_seen_outside, fact.shape)) for fact in facts]
 
     def start(self, input: list[Array]) -> None:
         return None
 
     def step(self, carry: None, body: RunBody, input: list[Array]) -> tuple[None, list[Array]]:
         return None, list(body(input))
+
+
+def _as_seen_outside(dim: Dim) -> Dim:
+    return dims.UNKNOWN if any(name.endswith(_PRIVATE) for name in dims.symbols_in([dim])) else dim
 
 
 def _symbols_for(body: Graph, operands: Sequence[Fact]) -> dict[str, Dim]:

@@ -1,14 +1,12 @@
 """ONNX's operations on images, where they go beyond `tract_core`."""
 
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
 from nnefkit.grammar.errors import require
 from nnefkit.nnef.builder import Builder
 from nnefkit.nnef.facts import FLOAT32, Array, Fact, require_float
-from nnefkit.nnef.graph import Operand
-from nnefkit.nnef.library import Call
 from nnefkit.nnef.values import Tensor
 from nnefkit.registry.declaration import Primitive, primitive
 from nnefkit.registry.registry import Entry
@@ -24,7 +22,6 @@ from nnefkit.registry.tract_core.operands import (
     cast_wide,
     require_numbers,
     require_volume,
-    unless_false,
 )
 
 CROP = "tf_crop_and_resize"
@@ -37,7 +34,7 @@ class OlderGridSample(GridSample):
 
 
 @primitive("tract_onnx_resize")
-class OnnxResize(Primitive):
+class OnnxResize(resize.Resizing):
     """ONNX's Resize with all its options. `roi` holds each axis's start, then each one's end."""
 
     coord_transformer: Literal[resize.Transform, "tf_crop_and_resize"] = "half_pixel"
@@ -48,42 +45,31 @@ class OnnxResize(Primitive):
     antialias: bool = False
     extrapolation_value: float = 0.0
 
-    @classmethod
-    def operands_from(cls, call: Call) -> list[Operand]:
-        return list(map(unless_false, super().operands_from(call)))
-
     def infer(self, input: Fact, scales: Fact, roi: Fact | None) -> Fact:
         require_numbers(input, "input")
         if self.coord_transformer == CROP:
             require_volume(roi, 2 * input.rank, "roi")
         return input.with_shape(resize.scaled_shape(input.shape, scales))
 
-    def run(self, input: Array, scales: Array, roi: Array | None) -> Array:
-        def resize_axis(items: Array, axis: int, new: int) -> Array:
-            old, scale = items.shape[axis], np.float32(scales.flat[axis])
-            if roi is None or self.coord_transformer != CROP:
-                places = resize.source_places(self.coord_transformer, scale, old, new)
-                is_kept = scale == 1 and new == old
-                return items if is_kept else self._sampled(items, axis, places, scale)
+    def outside_value(self) -> float:
+        return self.extrapolation_value
+
+    def axis_taps(self, axis: int, old: int, new: int, *parameters: Any) -> resize.AxisTaps | None:
+        (scales, roi), inside = parameters, None
+        scale = np.float32(scales.flat[axis])
+        if self.coord_transformer == CROP:
             places = _cropped_places(roi.reshape(2, -1)[:, axis].astype(FLOAT32), scale, old, new)
-            inside = ((places >= 0) & (places <= old - 1)).reshape(
-                -1, *[1] * (items.ndim - axis - 1)
-            )
-            sampled = self._sampled(items, axis, places, scale)
-            return np.where(inside, sampled, self.extrapolation_value)
-
-        shape = resize.scaled_shape(input.shape, resize.of_array(scales))
-        return resize.resized(input, shape, resize_axis)
-
-    def _sampled(self, items: Array, axis: int, places: Array, scale: np.float32) -> Array:
+            inside = (places >= 0) & (places <= old - 1)
+        elif scale == 1 and new == old:
+            return None
+        else:
+            places = resize.source_places(self.coord_transformer, scale, old, new)
         if self.interpolator == "nearest":
             taps = resize.nearest(places, self.nearest_mode)
         else:
             cubic = self.cubic_coeff_a if self.interpolator == "cubic" else None
             taps = Taps.around(places, cubic, min(float(scale), 1.0) if self.antialias else 1.0)
-        if self.exclude_outside:
-            taps = taps.within(items.shape[axis]).normalized()
-        return resize.resampled(items, axis, taps)
+        return taps.within(old).normalized() if self.exclude_outside else taps, inside
 
 
 def _cropped_places(region: Array, scale: np.float32, old: int, new: int) -> Array:

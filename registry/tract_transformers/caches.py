@@ -1,6 +1,7 @@
 """Caches of keys and values, which grow from one run of a session to the next."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 from attrs import field, frozen
@@ -47,7 +48,7 @@ def _emptied(tokens: Array, axis: int) -> Array:
     return tokens.take([], axis)
 
 
-def _codes(items: Array, low: Array, scale: Array, highest: int) -> Array:
+def _codes(items: Array, low: Array, scale: Array, highest: int) -> Any:
     return np.floor((items - low) / scale + 0.5).clip(0, highest)
 
 

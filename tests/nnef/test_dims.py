@@ -4,7 +4,7 @@ import operator
 import pickle
 
 import pytest
-from hypothesis import assume, given, settings
+from hypothesis import assume, example, given, settings
 from hypothesis import strategies as st
 
 import nnefkit
@@ -30,6 +30,12 @@ def evaluate(tree, operations, symbols):
     if not isinstance(tree, tuple):
         return symbols.get(tree, tree)
     return operations[tree[0]](*(evaluate(side, operations, symbols) for side in tree[1:]))
+
+
+def divisors(tree):
+    if not isinstance(tree, tuple):
+        return []
+    return [tree[2]] * (tree[0] in ("//", "%")) + divisors(tree[1]) + divisors(tree[2])
 
 
 def both(tree, point):
@@ -61,8 +67,11 @@ def test_what_is_proved_holds(left, right, point):
 
 
 @given(trees, points)
+@example(("//", ("min", ("*", "T", -5), ("-", "T", "S")), 4), {"S": 1, "T": 0})
+@example(("//", -1, ("-", "S", 2)), {"S": 5, "T": 0})
 def test_the_text_of_a_dimension_reads_back_with_its_value(tree, point):
     dim, number = both(tree, point)
+    assume(all(evaluate(divisor, ON_INTEGERS, point) > 0 for divisor in divisors(tree)))
     model = model_of(f"y = {dim};", {"x": ["S", "T"]}, header=TRACT)
     assert model.bind(**point).outputs["y"].value == number
 

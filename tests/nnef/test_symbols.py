@@ -4,10 +4,10 @@ import re
 
 import numpy as np
 import pytest
-from tract_support import assert_session_like_tract, session_in_tract, tract_model
 
 import nnefkit
 from support import floats
+from tract_support import assert_session_like_tract, session_in_tract, tract_model
 
 LENGTH = (
     "s = squeeze(slice(tract_core_shape_of(x), axes = [0], begin = [0], end = [1]), axes = [0]);"
@@ -53,13 +53,15 @@ def test_shapes_computed_with_tensors(body):
             (2, 3, 4),
         ),
         (
-            "y = reshape(x, shape = tract_core_product_reduce(tract_core_shape_of(x), axes = [0]));",
+            "n = tract_core_product_reduce(tract_core_shape_of(x), axes = [0]);"
+            "y = reshape(x, shape = n);",
             (24,),
         ),
         ("y = tile(x, repeats = [select((s == 4), 7, s), 1]);", (28, 6)),
         ("y = tract_core_topk(x, s - 2, axis = 0, largest = true)[0];", (2, 6)),
         (
-            "y = tile(x, repeats = [1, tract_core_cast(sqrt(tract_core_cast(s, to = 'f32')), to = 'i64')]);",
+            "root = tract_core_cast(sqrt(tract_core_cast(s, to = 'f32')), to = 'i64');"
+            "y = tile(x, repeats = [1, root]);",
             (4, 12),
         ),
     ],

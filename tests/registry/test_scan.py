@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
-from tract_support import assert_session_gives, assert_session_like_tract, tract_model
 
 import nnefkit
 from support import floats
+from tract_support import assert_session_gives, assert_session_like_tract, tract_model
 
 BODY = """
 fragment turn(a: tensor<scalar>, w: tensor<scalar>, h: tensor<scalar>, b: tensor<scalar>,

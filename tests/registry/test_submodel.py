@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
-from tract_support import tract_model
 
 import nnefkit
-from support import assert_same, floats, run_in_tract
+from support import TRACT, assert_same, floats, model_of, run_in_tract
+from tract_support import tract_model
 
 WEIGHTS = {"w": floats(1, 3)}
 INNER = "w = variable(shape = [1, 3], label = 'w'); y = a * w; z = sum_reduce(a, axes = [0]);"
@@ -13,7 +13,7 @@ def nested(folder, place="sub", label="sub", inner=(2, 3), outer=(2, 3), operand
     body = f"""w = variable(shape = [1, 3], label = 'w');
         (s, z) = tract_core_submodel({operands}, label = '{label}'); y = s + w;"""
     tract_model(body, {"x": outer}, "y, z", tensors={"w": floats(1, 3, seed=1)}).save(folder / "m")
-    tract_model(INNER, {"a": inner}, "y, z", tensors=WEIGHTS).save(folder / "m" / place)
+    model_of(INNER, {"a": inner}, "y, z", TRACT, tensors=WEIGHTS).save(folder / "m" / place)
     return nnefkit.load(folder / "m")
 
 
@@ -37,6 +37,17 @@ def test_its_symbols_are_its_own(tmp_path, inner):
     for x in (floats(4, 3), floats(6, 3)):
         assert_same(model.run({"x": x}), expected(x))
     assert_same(model.bind(S=3).run({"x": x}), expected(x))
+
+
+def test_a_length_that_only_the_run_tells_is_not_the_callers_symbol(tmp_path):
+    operands = (
+        "tract_core_gather(x, tract_core_range(0, argmax_reduce(x, axes = [0, 1]), 1), axis = 0)"
+    )
+    model, x = nested(tmp_path, inner=("S", 3), outer=("S", 3), operands=operands), floats(5, 3)
+    x[0, 2] = 9
+    assert str(model.outputs["y"]) == "float32[?, 3]"
+    assert model.flatten().flatten().dumps() == model.flatten().dumps()
+    assert_same(model.flatten().run({"x": x}), expected(x[:2]))
 
 
 def test_its_assertions_hold_for_its_own_symbols(tmp_path):

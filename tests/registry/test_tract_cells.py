@@ -1,12 +1,12 @@
 import pytest
+
+from support import floats
 from tract_support import (
     assert_like_tract,
     assert_refused,
     assert_session_like_tract,
     tract_model,
 )
-
-from support import floats
 
 SHAPES = [((2,), (2, 3)), ((1, 2), (2, 1, 3)), ((2,), (6,))]
 

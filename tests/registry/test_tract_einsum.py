@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
-from tract_support import assert_gives, assert_like_tract, assert_refused
 
 from support import floats
+from tract_support import assert_gives, assert_like_tract, assert_refused
 
 
 def einsum(expr, count, acc="f32"):

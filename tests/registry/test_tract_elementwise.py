@@ -2,10 +2,10 @@ import math
 
 import numpy as np
 import pytest
-from tract_support import assert_gives, assert_like_tract, assert_refused
 
 from nnefkit.registry.tract_core.elementwise import erf
 from support import floats
+from tract_support import assert_gives, assert_like_tract, assert_refused
 
 UNARY = [
     "tract_core_erf(x)",

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
-from tract_support import assert_gives, assert_like_tract, assert_refused, tract_model
 
 import nnefkit
 from support import floats
+from tract_support import assert_gives, assert_like_tract, assert_refused, tract_model
 
 
 @pytest.mark.parametrize("dtype", [bool, "i4", "f4"])

@@ -2,10 +2,10 @@ from typing import get_args
 
 import numpy as np
 import pytest
-from tract_support import assert_gives, assert_like_tract, assert_refused, tract_model
 
 from nnefkit.registry.tract_core.resize import Transform
 from support import floats
+from tract_support import assert_gives, assert_like_tract, assert_refused, tract_model
 
 IMAGE = floats(1, 2, 7, 6)
 INTERPOLATORS = ["nearest", "linear", "cubic"]
@@ -36,8 +36,8 @@ def test_a_short_window_stands_in_the_middle():
 def test_resize(transform, interpolator):
     options = f"coord_transformer = '{transform}', interpolator = '{interpolator}'"
     body = f"""y = tract_core_resize(x, scales = [1.0, 1.0, 0.6, 2.5], {options});
-        z = tract_core_resize(x, sizes = [1, 2, 14, 1], nearest_mode = 'round_prefer_ceil', {options});
-    """
+        z = tract_core_resize(x, sizes = [1, 2, 14, 1], {options},
+            nearest_mode = 'round_prefer_ceil');"""
     assert_like_tract(body, "y, z", x=IMAGE)
 
 
@@ -71,7 +71,8 @@ def test_a_fraction_of_a_symbol_is_known_once_bound():
 
 
 def test_an_infinite_item_does_not_spoil_its_neighbours():
-    call = "y = tract_core_resize(x, sizes = [4], interpolator = 'linear', coord_transformer = 'asymmetric');"
+    options = "interpolator = 'linear', coord_transformer = 'asymmetric'"
+    call = f"y = tract_core_resize(x, sizes = [4], {options});"
     assert_like_tract(call, x=np.array([1, np.inf], "f4"))
 
 
