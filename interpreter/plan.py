@@ -17,8 +17,6 @@ from nnefkit.nnef.graph import Node, flat, map_operands
 from nnefkit.nnef.operation import Measure, Operation, Stateful
 from nnefkit.nnef.values import Tensor
 
-__all__ = ["Kernel", "Plan", "Site", "State", "Watch"]
-
 Values = list[Any]
 Step = Callable[[Values], None]
 Watch = Callable[[Node], object]
@@ -75,7 +73,10 @@ class Plan:
             spent = [t for t in dict.fromkeys(inputs) if not remaining[t]]
             spare = sorted([t for t in spent if t in owned], key=owned.__getitem__)
             site = Site(node, program.constants, spare)
-            kernel = None if node in program.irregular else fast_kernel(site)
+            try:
+                kernel = None if node in program.irregular else fast_kernel(site)
+            except (Error, MemoryError) as error:
+                raise located(node, error) from None
             if kernel and kernel.fresh:
                 owned[node.output] = index
             else:  # its result, or its carry, may be a view of an operand

@@ -65,7 +65,6 @@ class Planner:
         for node in program.nodes:
             if isinstance(node.op, Nested) and node not in bodies:
                 bodies[node] = self._runner_of(node.op.body)
-        program.constants = {t: shared(array) for t, array in program.constants.items()}
         if self.reference:
             return Plan(program, keys, bodies)
         return Plan(program, keys, bodies, fast_kernel)
@@ -86,7 +85,7 @@ class Planner:
         op = node.op
         try:
             if type(op) is not Variable or op.weight is None:
-                return arrays_of(op.run(*operands))
+                return [shared(array) for array in arrays_of(op.run(*operands))]
             if (key := (op, op.weight.blob)) not in self._weights:
                 self._weights[key] = [op.run()]
             return self._weights[key]

@@ -51,6 +51,8 @@ def attention(site: Site, op: Attention) -> Kernel:
         out, blocks = empty((heads, width, queries)), _Blocks(op, keys, masked)
         if mask is not None:
             mask = mask.reshape(-1, *mask.shape[-2:]).mT
+            if len(mask) < heads and mask.strides[-1] != mask.itemsize:
+                mask = contiguous(mask)
         for group in head_spans:
             theirs = slice(group.start // sharing, (group.stop - 1) // sharing + 1)
             k_rows, v_columns = k[theirs], v[theirs].mT
@@ -60,7 +62,7 @@ def attention(site: Site, op: Attention) -> Kernel:
                 added = None
                 if mask is not None:
                     added = mask[..., span] if mask.shape[-1] > 1 else mask
-                    added = contiguous(added[mask_of[group]] if len(mask) > 1 else added)
+                    added = added[mask_of[group]] if len(mask) > 1 else added
                 blocks.attend(q[group, span].mT, k_rows, v_columns, added, out[group, :, span])
         return out.mT.reshape(shape)
 

@@ -3,19 +3,20 @@
 from math import prod
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from nnefkit.interpreter.kernels.attention import Attention
 from nnefkit.interpreter.kernels.elementwise import FEWEST_ITEMS
 from nnefkit.interpreter.passes.activations import scaled
 from nnefkit.interpreter.passes.tidying import reshaped, transposed
 from nnefkit.interpreter.program import Program, Rules, shape_of
-from nnefkit.nnef.facts import BOOL, FLOAT32
+from nnefkit.nnef.facts import BOOL, FLOAT32, Array
 from nnefkit.nnef.graph import Node
 from nnefkit.nnef.values import Tensor
 from nnefkit.registry.standard.activations import Softmax
 from nnefkit.registry.standard.binary import ADD, Select
 from nnefkit.registry.standard.products import MatMul
-from nnefkit.registry.tract_transformers.attention import Sdpa, causal_mask
+from nnefkit.registry.tract_transformers.attention import Sdpa
 
 _FEWEST_QUERIES = 8
 _LEAST_SCALE, _GREATEST_SCALE = 1e-6, 1e3
@@ -64,12 +65,19 @@ def _sdpa(program: Program, node: Node) -> Node | None:
     if any(mask.fact.dtype not in (BOOL, FLOAT32) or mask.fact.rank > rank for mask in masks):
         return None
     if op.is_causal:
-        masks = [program.constant(causal_mask(queries, keys))]
+        masks = [program.constant(_causal_mask(queries, keys))]
     masks = [reshaped(program, m, (*[1] * rank, *shape_of(m))[-rank:]) for m in masks]
     if masks and masks[0].fact.dtype == BOOL:
         sides = (program.constant(np.array(added, FLOAT32)) for added in (0, -np.inf))
         masks = [program.apply(Select(), shape_of(masks[0]), masks[0], *sides, dtype=FLOAT32)]
     return program.replacing(node, Attention(scale, blind_is_zero=True), q, k, v, *masks)
+
+
+def _causal_mask(queries: int, keys: int) -> Array:
+    """It depends only on the distance from key to query, so it is a view of one line."""
+    line = np.zeros(queries + keys - 1, FLOAT32)
+    line[: queries - 1] = -np.inf
+    return sliding_window_view(line, queries)[::-1].T
 
 
 RULES: Rules = {MatMul.name: [_spelt_out], Sdpa.name: [_sdpa]}

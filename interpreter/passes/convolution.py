@@ -7,6 +7,7 @@ import numpy as np
 from nnefkit.grammar.limits import current_limits
 from nnefkit.interpreter.kernels.filtering import Convolution
 from nnefkit.interpreter.program import Program, Rules, shape_of
+from nnefkit.nnef import dims
 from nnefkit.nnef.facts import FLOAT32, Array
 from nnefkit.nnef.graph import Node
 from nnefkit.nnef.values import Tensor
@@ -26,13 +27,16 @@ def _start(program: Program, node: Node) -> Node | None:
     if filter not in program.constants or bias not in program.constants:
         return None
     batch, outputs, *counts = shape_of(node.output)
-    patches = batch * shape_of(input)[1] * prod(counts) * prod(shape_of(filter)[2:])
-    if patches * FLOAT32.itemsize > current_limits().run_bytes:
-        return None  # the reference kernel refuses it
+    source, windows = shape_of(input), op.windows(input.fact, filter.fact)[2:]
+    patches = prod(counts) * prod(shape_of(filter)[2:])
+    sides = [dims.known((window.before, window.after)) for window in windows]
+    padded = prod(n + sum(map(abs, pair)) for n, pair in zip(source[2:], sides, strict=True))
+    if batch * source[1] * max(patches, padded) * FLOAT32.itemsize > current_limits().run_bytes:
+        return None  # for the reference kernel to refuse
     fused = Convolution(
-        op.windows(input.fact, filter.fact)[2:],
+        windows,
         op.border,
-        op.groups or shape_of(input)[1],
+        op.groups or source[1],
         program.constants[filter],
         np.ones(outputs),
         np.broadcast_to(program.constants[bias].ravel(), outputs).astype(np.float64),

@@ -1,14 +1,15 @@
 """What a caller can count on, whatever the plan does inside."""
 
+import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from plans import HEADER, assert_as_reference, model_with, steps_of
 
 import nnefkit
 from nnefkit.interpreter.kernels import memory
 from nnefkit.interpreter.runner import MOST_PLANS, Runner
+from plans import HEADER, assert_as_reference, model_with, steps_of
 from support import assert_same, floats
 
 SYMBOLIC = f"{HEADER}\nextension tract_symbol S;"
@@ -122,6 +123,29 @@ def test_the_memory_limit_holds_for_a_model_that_has_run():
     for most in (10_000, 300_000):  # for the tensors, then for the windows
         with nnefkit.limits(run_bytes=most), pytest.raises(nnefkit.Error, match="run_bytes"):
             model.run(inputs)
+
+
+def test_a_border_that_would_pass_the_memory_limit_is_refused():
+    body = "y = conv(x, w, padding = [(0, 900000), (0, 900000)], stride = [900000, 900000]);"
+    model = model_with(body, {"x": (1, 1, 2, 2)}, {"w": floats(1, 1, 1, 1)})
+    with pytest.raises(nnefkit.Error, match="run_bytes") as caught:
+        model.run({"x": floats(1, 1, 2, 2)})
+    assert caught.value.diagnostic.span.text.startswith("conv")
+
+
+def test_plans_for_other_shapes_do_not_multiply_derived_weights():
+    weights = {"w": floats(500, 500).astype("f2"), "f": floats(100, 100, 5)}
+    body = """wide = unsqueeze(tract_core_cast(w, to = 'f32') * 0.1, axes = [0]);
+        y = matmul(conv(x, f * 0.5) * 2.0, wide);"""
+    runner = model_with(body, {"x": ("S", 100, 500)}, weights, header=SYMBOLIC).runner()
+    runner.plan(((1, 100, 500),))
+    tracemalloc.start()
+    try:
+        runner.plan(((2, 100, 500),))
+        kept, _ = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert kept < weights["f"].nbytes / 2
 
 
 def test_progress_and_profile_count_the_steps():
