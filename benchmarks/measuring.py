@@ -4,6 +4,7 @@ A benchmark is a module with a function `measure() -> Iterator[Comparison]`, lis
 It checks that the contenders agree before it times them.
 """
 
+import os
 import statistics
 import subprocess
 import sys
@@ -62,6 +63,10 @@ class Comparison:
     def ratio(self) -> float:
         return self.ours.median / self.theirs.median
 
+    @property
+    def is_missed(self) -> bool:
+        return self.at_most is not None and self.ratio > self.at_most
+
 
 @frozen
 class Usage:
@@ -69,6 +74,11 @@ class Usage:
 
     seconds: float
     peak_bytes: int
+
+
+def cores() -> int:
+    """How many this process may use. Benchmarks pin themselves, so they need Linux."""
+    return len(os.sched_getaffinity(0))
 
 
 def in_turns(contenders: Mapping[str, Callable[[], object]], rounds: int = 9) -> dict[str, Sample]:
@@ -89,4 +99,4 @@ def python(*arguments: str | Path, status: int = 0) -> Usage:
     ended, seconds, peak = subprocess.check_output(between, text=True).split()
     if int(ended) != status:
         raise subprocess.CalledProcessError(int(ended), command)
-    return Usage(float(seconds), int(peak) * (1 if sys.platform == "darwin" else 1024))
+    return Usage(float(seconds), int(peak) * 1024)
