@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from attrs import evolve, frozen
 
-from nnefkit.interpreter.plan import State
+from nnefkit.interpreter.reference import State
 from nnefkit.interpreter.runner import Runner
 from nnefkit.interpreter.streaming.pulsing import Pulsed
 from nnefkit.nnef.facts import INT64, Array, Fact

@@ -8,7 +8,7 @@ from attrs import define, field
 
 from nnefkit.grammar.errors import Error
 from nnefkit.interpreter.inputs import checked_inputs, read_symbols, typed
-from nnefkit.interpreter.plan import State
+from nnefkit.interpreter.reference import State
 from nnefkit.interpreter.streaming import backlog
 from nnefkit.nnef import dims
 from nnefkit.nnef.facts import Array, Fact
