@@ -142,6 +142,14 @@ class Deconv(Filtering):
     output_shape: Shape = ()
     groups: int = 1
 
+    @classmethod
+    def fields_from(cls, call: Call) -> dict[str, Any]:
+        # torch-to-nnef has written a pair for every axis; tract reads only as many as it needs.
+        fields, needed = super().fields_from(call), call.arguments["input"].fact.rank - 2
+        if call.dialect == "tract" and set(fields["padding"][needed:]) == {(0, 0)}:
+            fields["padding"] = fields["padding"][:needed]
+        return fields
+
     def group_count(self, input: Fact | Array, filter: Fact | Array) -> Dim:
         if self.groups or self.dialect == "tract":
             return self.groups or filter.shape[0]

@@ -16,7 +16,7 @@ from nnefkit.registry.annotations import AnyFact, Implied
 from nnefkit.registry.declaration import Primitive, primitive
 from nnefkit.registry.registry import Entry
 
-# Marks a symbol that only a run of the submodel tells, so that none of the caller's is taken for it.
+# Marks a symbol that only a run of the submodel tells, to keep it apart from the caller's.
 _PRIVATE = "_of_submodel"
 
 

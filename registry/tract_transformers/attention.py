@@ -9,7 +9,7 @@ from nnefkit.grammar.errors import Error, require
 from nnefkit.nnef import dims
 from nnefkit.nnef.builder import Builder
 from nnefkit.nnef.dims import Dim
-from nnefkit.nnef.facts import BOOL, FLOAT32, Array, DType, Fact, require_float
+from nnefkit.nnef.facts import BOOL, FLOAT32, Array, DType, Fact, require_float, require_room
 from nnefkit.nnef.values import Tensor
 from nnefkit.registry.declaration import Primitive, primitive
 from nnefkit.registry.registry import Entry
@@ -49,6 +49,7 @@ def check_attention(q: Fact, k: Fact, v: Fact) -> Fact:
 
 def attend(q: Array, k: Array, v: Array, scale: float | None, mask: Array | None) -> Array:
     """Attention in the operands' type. A mask is added to the scores, or says which ones count."""
+    require_room((*q.shape[:-1], k.shape[-2]), q.dtype)
     rows = (q.shape[1] // k.shape[1] if q.ndim == 4 else 1) * q.shape[-2]
     scaled = q * (max(q.shape[-1], 1) ** -0.5 if scale is None else scale)
     # Heads that share their keys are stacked as further rows, so no key is copied.
@@ -64,6 +65,7 @@ def attend(q: Array, k: Array, v: Array, scale: float | None, mask: Array | None
 
 def causal_mask(queries: int, keys: int) -> Array:
     """The last query sees every key, and each earlier one a key less."""
+    require_room((queries, keys), BOOL)
     return np.tri(queries, keys, keys - queries, bool)
 
 

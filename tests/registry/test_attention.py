@@ -110,3 +110,9 @@ def test_mixture_of_experts(arguments, layout):
 )
 def test_refusals(body, heads, message):
     assert_refused(body, message, **operands((heads,)))
+
+
+@pytest.mark.parametrize("causal", ["true", "false"])
+def test_scores_too_large_for_memory_are_refused(causal):
+    x = np.zeros((1, 1_000_000, 1), "f2")
+    assert_refused(sdpa(causal=causal, dtype="f16"), "the run needs", q=x, k=x, v=x)

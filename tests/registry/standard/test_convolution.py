@@ -116,3 +116,11 @@ def test_a_bias_on_the_batch_axis_is_only_tracts():
 def test_refusals(call, filter_shape, message):
     with pytest.raises(nnefkit.Error, match=message):
         model_of(f"y = {call};", {"x": (1, 2, 5), "w": filter_shape}).flatten()
+
+
+def test_tract_ignores_a_deconvs_surplus_padding_so_only_zeros_are_accepted():
+    inputs = {"x": floats(1, 1, 5), "w": floats(1, 1, 3)}
+    model = model_of("y = deconv(x, w, padding = [(1, 0), (0, 0), (0, 0)]);", inputs, header=TRACT)
+    assert_same(model.flatten().run(inputs), run_in_tract(model, inputs))
+    with pytest.raises(nnefkit.Error, match="'padding' needs 1 items, but has 3"):
+        nnefkit.loads(model.dumps().replace("(0, 0)]", "(0, 1)]")).run(inputs)
