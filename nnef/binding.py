@@ -251,6 +251,8 @@ class Coercion:
         if self.guessing and wanted.kind == "scalar" and is_stored(tensor) and shape in ((), (1,)):
             return 1.0  # such as an epsilon, on which no shape depends
         if not wanted.holds("dim") or shape is None or len(shape) > 1 or sum(shape) > 64:
-            raise Error(f"this must be known before the run, but is {describe(tensor)}", "type")
+            message = f"this must be known before the run, but is {describe(tensor)}"
+            unread = is_stored(tensor) and shape in ((), (1,))
+            raise Error(message + "; is its tensor file missing?" * unread, "type")
         items = [self.builder.measure(tensor, index) for index in product(*map(range, shape))]
         return items if shape else items[0]

@@ -6,12 +6,18 @@ from pathlib import Path
 
 from nnefkit.grammar.errors import Error
 from nnefkit.grammar.limits import current_limits, past_limit
-from nnefkit.nnef.archives import ARCHIVE_SUFFIXES as ARCHIVE_SUFFIXES
-from nnefkit.nnef.archives import is_archive as is_archive
-from nnefkit.nnef.archives import read_archive as read_archive
+from nnefkit.nnef.archives import ARCHIVE_SUFFIXES, is_archive, read_archive
 from nnefkit.nnef.blobs import Blob, FileBlob, LinkBlob, file_error
-from nnefkit.nnef.files import GRAPH, QUANT, Files, decode, loose_name, no_graph, paths_named_in
-from nnefkit.nnef.files import is_litter as is_litter
+from nnefkit.nnef.files import (
+    GRAPH,
+    QUANT,
+    Files,
+    decode,
+    is_litter,
+    loose_name,
+    no_graph,
+    paths_named_in,
+)
 
 StrPath = str | os.PathLike[str]
 

@@ -19,10 +19,8 @@ def test_json_keeps_symbols_unless_they_are_set():
     assert bound["multiply_adds"] == 80
 
 
-def test_an_absent_epsilon_stops_a_run_but_not_info(tmp_path):
-    body = (
-        "e = variable(shape = [], label = 'e'); y = l2_normalization(x, axes = [0], epsilon = e);"
-    )
+def test_an_absent_attribute_stops_a_run_but_not_info(tmp_path):
+    body = "e = variable(shape = [], label = 'e'); y = leaky_relu(x, alpha = e);"
     model_of(body, {"x": [2]}, header=TRACT).save(tmp_path)
-    assert "l2_normalization" in invoke("info", tmp_path).out
+    assert "leaky_relu" in invoke("info", tmp_path).out
     assert "tensor file missing" in invoke("run --random", tmp_path).err

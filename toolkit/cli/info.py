@@ -2,6 +2,7 @@
 
 import json
 from collections import Counter
+from collections.abc import Iterable
 from typing import Any
 
 import click
@@ -11,8 +12,11 @@ from nnefkit.cli.options import reading_options, set_option
 from nnefkit.grammar.errors import printable
 from nnefkit.model import Model, load
 from nnefkit.nnef.dims import Dim
+from nnefkit.nnef.elaboration import elaborate
 from nnefkit.nnef.facts import Dialect, Fact
+from nnefkit.nnef.graph import Graph
 from nnefkit.nnef.operation import Literal, Measure
+from nnefkit.nnef.values import Tensor
 from nnefkit.review.costs import costs, spell_count
 
 
@@ -30,41 +34,54 @@ def command(path: str, symbols: dict[str, int], format: str, dialect: Dialect | 
     """
     model = load(path, dialect)
     model = model.bind(**symbols) if symbols else model
-    (_print_json if format == "json" else _print_text)(model)
+    (_print_json if format == "json" else _print_text)(_outline(model), model.properties)
 
 
-def _operations(model: Model) -> dict[str, int]:
-    ops = [node.op for node in model.graph.all_nodes()]
+def _outline(model: Model) -> Graph:
+    """An export may keep an epsilon in a tensor file, and no shape or count depends on that."""
+    if not any(path.endswith(".dat") for path in model.text.files.blobs):
+        guessed = elaborate(model.text, weights="ignored")
+        if not any(diagnostic.code == "unchecked" for diagnostic in guessed.diagnostics):
+            return guessed.sound_graph()
+    return model.graph
+
+
+def _facts(tensors: Iterable[Tensor]) -> dict[str, Fact]:
+    return {tensor.name: tensor.fact for tensor in tensors}
+
+
+def _operations(graph: Graph) -> dict[str, int]:
+    ops = [node.op for node in graph.all_nodes()]
     counts = Counter(op.name for op in ops if not isinstance(op, Literal | Measure))
     return dict(sorted(counts.items(), key=lambda pair: (-pair[1], pair[0])))
 
 
-def _print_text(model: Model) -> None:
-    size, properties = costs(model.graph), model.properties
-    print(printable(f"graph {model.graph.name}, in the {model.dialect} dialect"))
+def _print_text(graph: Graph, properties: dict[str, Any]) -> None:
+    size = costs(graph)
+    print(printable(f"graph {graph.name}, in the {graph.dialect} dialect"))
     counts = spell_count(size.parameters), spell_count(size.multiply_adds)
     print(printable("{} parameters, {} multiply-adds".format(*counts)))
-    for heading, facts in ("input", model.inputs), ("output", model.outputs):
+    for heading, facts in ("input", _facts(graph.inputs)), ("output", _facts(graph.outputs)):
         print()
         print_table([heading, "type"], facts.items(), left=2)
     print()
-    print_table(["operation", "count"], _operations(model).items())
+    print_table(["operation", "count"], _operations(graph).items())
     if properties:
         print()
         print_table(["property", "value"], properties.items(), left=2)
 
 
-def _print_json(model: Model) -> None:
-    size = costs(model.graph)
+def _print_json(graph: Graph, properties: dict[str, Any]) -> None:
+    size = costs(graph)
     summary = {
-        "name": model.graph.name,
-        "dialect": model.dialect,
-        "inputs": {name: _fact(fact) for name, fact in model.inputs.items()},
-        "outputs": {name: _fact(fact) for name, fact in model.outputs.items()},
-        "operations": _operations(model),
+        "name": graph.name,
+        "dialect": graph.dialect,
+        "inputs": {name: _fact(fact) for name, fact in _facts(graph.inputs).items()},
+        "outputs": {name: _fact(fact) for name, fact in _facts(graph.outputs).items()},
+        "operations": _operations(graph),
         "parameters": size.parameters,
         "multiply_adds": _dim(size.multiply_adds),
-        "properties": model.properties,
+        "properties": properties,
     }
     print(json.dumps(summary, indent=2, default=str))
 
