@@ -62,11 +62,10 @@ def scaled_shape(shape: Shape, scales: Fact) -> Shape:
     return tuple(map(_scaled, shape, _per_axis(scales, len(shape), "scales")))
 
 
-def source_places(transform: str, scale: np.float32, old: int, new: int) -> Array:
+def source_places(transform: str, scale: np.float32, old: int, new: int) -> Any:
     """Where each item of a resized axis lies on the old one."""
     index = np.arange(new, dtype=FLOAT32)
     centres, width = (index + 0.5) / scale, scale * old
-    places: Array
     if transform == "asymmetric":
         places = index / scale
     elif transform == "align_corners":
