@@ -223,7 +223,7 @@ def _convolved(
     """Without an entry, the result is the real value as a plain int32."""
     if bias.fact.grid or bias.fact.dtype.kind == "f":
         unit = quantized_type("i32", 0, _product_scale(input.fact, filter.fact))
-        bias = _cast(g, bias, unit)
+        bias = _cast(g, _cast(g, bias, unit), _codes(unit))  # tract takes only plain integers
     like = target or Fact(INT32, ())
     conv = QuantizedConv(**op.geometry(), groups=op.groups, output_dt=full_type_name(like))
     return g.apply(conv, input, filter, bias, *_grid_operands(filter.fact, input.fact, like))
