@@ -133,8 +133,8 @@ class TreeBuilder:
             return syntax.Parenthesized(start, end, items[0])
         return syntax.Tuple(start, end, items)
 
-    def grouped(self, parts: Parts) -> Syntax:
-        return _group(parts[0])
+    def grouped(self, parts: Parts) -> Any:
+        return _group(parts[0]) if type(parts[0]) is list else parts[0]
 
     def conditional(self, parts: Parts) -> Syntax:
         then = _group(parts[0])

@@ -6,7 +6,7 @@ from operator import itemgetter
 from typing import Any
 
 import numpy as np
-from attrs import frozen
+from attrs import define
 
 from nnefkit.grammar.errors import Error
 from nnefkit.interpreter.program import Program
@@ -25,7 +25,7 @@ _STATE, _SYMBOLS = range(2)
 _FEWEST_ITEMS_RELEASED = 1024
 
 
-@frozen
+@define
 class Site:
     """What a fast kernel may count on. It may overwrite the `spare` operands, oldest first."""
 
@@ -34,7 +34,7 @@ class Site:
     spare: Sequence[Tensor]
 
 
-@frozen
+@define
 class Kernel:
     """A function from the arrays of `inputs` to a node's only result.
 
@@ -69,7 +69,8 @@ class Plan:
         remaining, owned = Counter(program.uses), dict[Tensor, int]()
         for index, node in enumerate(self.nodes):
             inputs = node.inputs
-            remaining.subtract(inputs)
+            for tensor in inputs:
+                remaining[tensor] -= 1
             spent = [t for t in dict.fromkeys(inputs) if not remaining[t]]
             spare = sorted([t for t in spent if t in owned], key=owned.__getitem__)
             site = Site(node, program.constants, spare)

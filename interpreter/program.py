@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeVar
 
-from nnefkit.nnef import dims
+from nnefkit.nnef.dims import Symbolic
 from nnefkit.nnef.facts import Array, DType, Fact
 from nnefkit.nnef.graph import Node, Operand, Origin, map_operands
 from nnefkit.nnef.operation import Operation
@@ -20,14 +20,6 @@ Op = TypeVar("Op", bound=Operation)
 def shape_of(tensor: Tensor) -> tuple[int, ...]:
     """The shape of an operand or result of a node that is not late."""
     return tensor.fact.shape  # type: ignore[return-value]
-
-
-def is_late(node: Node) -> bool:
-    """Whether some of the node's extents or attributes are known only once the run is under way."""
-    for tensor in (*node.inputs, *node.outputs):
-        if dims.concrete(tensor.fact.shape) is None:
-            return True
-    return bool(node.op.symbols()) and not node.op.runs_unbound
 
 
 class Program:
@@ -46,6 +38,7 @@ class Program:
         self.initial: dict[Tensor, Array] = {}
         """What the variables in `updates` hold at the first run."""
         self.late: set[Node] = set()
+        """Nodes with an extent or attribute that is known only once the run is under way."""
         self.irregular: set[Node] = set()
         """Nodes that are late or touch an empty tensor. No rule or fast kernel sees them."""
         self.producers: dict[Tensor, Node] = {}
@@ -55,8 +48,7 @@ class Program:
 
     def extend(self, nodes: Sequence[Node]) -> None:
         """Add nodes, running at once those that read only constants."""
-        for node in nodes:
-            self.uses.update(node.inputs)
+        self.uses.update([tensor for node in nodes for tensor in node.inputs])
         for node in nodes:
             self._place(node)
         self._drop_unneeded()
@@ -125,9 +117,10 @@ class Program:
 
     def _place(self, node: Node) -> None:
         op, constants = node.op, self.constants
-        if any(0 in tensor.fact.shape for tensor in (*node.inputs, *node.outputs)):
+        extents = {dim for t in (*node.inputs, *node.outputs) for dim in t.fact.shape}
+        if 0 in extents:
             self.irregular.add(node)
-        if is_late(node):
+        if Symbolic in map(type, extents) or op.symbols() and not op.runs_unbound:
             self.late.add(node)
             self.irregular.add(node)
         elif node.operands and op.implements("fold") and node.output.fact.value is not None:
@@ -158,4 +151,4 @@ class Program:
         self.nodes = [node for node in self.nodes if self._is_needed(node)]
 
     def _is_needed(self, node: Node) -> bool:
-        return not node.outputs or any(self.uses[tensor] for tensor in node.outputs)
+        return not node.outputs or any(map(self.uses.get, node.outputs))

@@ -177,6 +177,8 @@ class Coercion:
         kind = wanted.kind
         if kind == "tensor":
             return self._tensor(value, wanted)
+        if type(value) is int and kind in ("integer", "dim"):  # by far the commonest attribute
+            return value
         if type(value) is Tensor and not self.strict and not wanted.holds("tensor"):
             value = self._content(value, wanted)
         if kind == "array":

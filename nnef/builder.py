@@ -1,6 +1,7 @@
 """Builds a flat graph node by node, inferring facts and folding small constants on the way."""
 
 from collections.abc import Iterable, Sequence
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ from nnefkit.nnef.values import Tensor, Value, literal_fact
 from nnefkit.nnef.weights import Weight
 
 LARGEST_FOLDED = 1024
+_fact_of = attrgetter("fact")
 
 
 class Builder:
@@ -83,19 +85,18 @@ class Builder:
         except Error as error:
             raise _named(op, error) from None
         for result in results:
-            _check_shape(op, result.shape)
+            if not inputs or result.shape != inputs[0].shape:
+                _check_shape(op, result.shape)
         values: Sequence[Array | None] = [op.fold(*facts)] * len(results)
         if values and values[0] is not None:
             constant = True
         elif constant and inputs:
             values = _folded(op, facts, results) or values
-        outputs = [
-            Tensor(
-                f"{self.stem}_{op.name}" if type(op) is not Literal else "",
-                Fact(r.dtype, r.shape, r.grid, r.tdim, constant, value),
-            )
-            for r, value in zip(results, values, strict=True)
-        ]
+        name, outputs = f"{self.stem}_{op.name}" if type(op) is not Literal else "", []
+        for fact, value in zip(results, values, strict=True):
+            if fact.constant is not constant or fact.value is not value:
+                fact = Fact(fact.dtype, fact.shape, fact.grid, fact.tdim, constant, value)
+            outputs.append(Tensor(name, fact))
         node = Node(op, tuple(operands), tuple(outputs), self.origin, conversions)
         self.nodes.append(node)
         return node
@@ -127,10 +128,6 @@ class Builder:
         """A compound's facts are those of its expansion."""
         operands = map_operands(lambda fact: Tensor("operand", fact), facts)
         return [tensor.fact for tensor in as_results(op.expand(Builder(self.library), *operands))]
-
-
-def _fact_of(tensor: Tensor) -> Fact:
-    return tensor.fact
 
 
 def _named(op: Operation, error: Error) -> Error:

@@ -37,7 +37,7 @@ def binary(site: Site, op: Binary) -> Kernel | None:
     if fact.dtype.kind != "f" or not shape:
         return None
     ufunc = np.divide if op is DIV else op.kernel
-    if op in (MIN, MAX) and y in site.constants and not np.isnan(site.constants[y]).any():
+    if (op is MIN or op is MAX) and y in site.constants and not np.isnan(site.constants[y]).any():
         ufunc = np.fmin if op is MIN else np.fmax
         if site.constants[y].size == 1 and shape_of(x) == shape:
             return _bound(site, ufunc, site.constants[y].item())

@@ -1,6 +1,7 @@
 """The geometry that sliding-window operations share."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any, ClassVar, Literal
 
 import numpy as np
@@ -69,6 +70,17 @@ def windows_of(
     dilation: Sequence[int],
 ) -> list[Window]:
     """The windows over some extents."""
+    return list(_windows_of(tuple(extents), tuple(size), padding, tuple(stride), tuple(dilation)))
+
+
+@lru_cache(1024)  # a network repeats a few geometries many times
+def _windows_of(
+    extents: Shape,
+    size: Sequence[int],
+    padding: Padding,
+    stride: Sequence[int],
+    dilation: Sequence[int],
+) -> list[Window]:
     given: dict[str, Sequence[Any]] = {"size": size, "stride": stride, "dilation": dilation}
     for name, items in (given | {"padding": padding}).items():
         if len(items) != len(extents) and (items or name == "size"):
