@@ -1,6 +1,6 @@
 """Sums and softmax. BLAS sums a short axis several times faster than numpy's reductions do."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import lru_cache
 from math import prod
 from typing import Any
@@ -26,8 +26,9 @@ from nnefkit.registry.standard.activations import Softmax
 from nnefkit.registry.standard.reductions import SumReduce
 
 Ints = tuple[int, ...]
-# numpy's pairwise sums keep more digits, which begins to tell on longer axes.
-_MOST_SUMMANDS = 1 << 14
+# A longer sum in float32 would lose digits, so it is made of partial sums.
+_MOST_SUMMANDS = 1024
+_ONES = np.ones(_MOST_SUMMANDS, FLOAT32)
 _LEAST_TOTAL, _GREATEST_TOTAL = 2.0**-10, 2.0**100
 
 
@@ -41,31 +42,24 @@ def sums_fast(tensor: Tensor, axes: Sequence[int]) -> bool:
     shape = shape_of(tensor)
     summands = prod(shape[axis] for axis in axes)
     is_large = prod(shape) >= FEWEST_ITEMS
-    return tensor.fact.dtype == FLOAT32 and is_large and 1 < summands <= _MOST_SUMMANDS
+    return tensor.fact.dtype == FLOAT32 and is_large and summands > 1
 
 
 def sum_reduce(site: Site, op: SumReduce) -> Kernel | None:
     (input,) = site.node.inputs
     if not sums_fast(input, op.axes):
         return None
-    ones = np.ones(prod(shape_of(input)[axis] for axis in op.axes), FLOAT32)
-    return _summing(site, op, lambda items: _totals(items, ones))
+    return _summing(site, op, squares=False)
 
 
 def sum_of_squares(site: Site, op: SumOfSquares) -> Kernel:
-    def totals(items: Array) -> Any:
-        return (
-            np.vecdot(items, items) if items.ndim == 2 else np.einsum("bra,bra->ba", items, items)
-        )
-
-    return _summing(site, op.sum, totals)
+    return _summing(site, op.sum, squares=True)
 
 
 def softmax(site: Site, op: Softmax) -> Kernel | None:
     (input,) = site.node.inputs
     if not sums_fast(input, op.axes):
         return None
-    ones = np.ones(prod(shape_of(input)[axis] for axis in op.axes), FLOAT32)
 
     def run(x: Array) -> Array:
         layout, grouped, _ = _around(x.shape, x.strides, op.axes)
@@ -75,21 +69,21 @@ def softmax(site: Site, op: Softmax) -> Kernel | None:
             block, powers = items[span], out[span]
             # Subtracting the largest item only keeps the powers in range, as they mostly are.
             if not shifting:
-                totals = _totals(np.exp(block, powers), ones)
+                totals = _totals(np.exp(block, powers))
                 shifting = not _LEAST_TOTAL <= totals.min() <= totals.max() <= _GREATEST_TOTAL
             if shifting:
                 np.subtract(block, block.max(1, keepdims=True), powers)
-                totals = _totals(np.exp(powers, powers), ones)
+                totals = _totals(np.exp(powers, powers))
             powers /= totals[:, None]
         return out.reshape(x.shape).transpose(layout.back)
 
     return Kernel(run, [input])
 
 
-def _summing(site: Site, op: SumReduce, totals_of: Callable[[Array], Array]) -> Kernel:
+def _summing(site: Site, op: SumReduce, squares: bool) -> Kernel:
     def run(x: Array) -> Array:
         layout, grouped, reduced = _around(x.shape, x.strides, op.axes)
-        totals = totals_of(contiguous(x.transpose(layout.order)).reshape(grouped))
+        totals = _totals(contiguous(x.transpose(layout.order)).reshape(grouped), squares)
         if op.normalize:
             totals /= grouped[1]
         return totals.reshape(reduced).transpose(layout.back)
@@ -97,8 +91,20 @@ def _summing(site: Site, op: SumReduce, totals_of: Callable[[Array], Array]) -> 
     return Kernel(run, site.node.inputs)
 
 
-def _totals(items: Array, ones: Array) -> Array:
-    totals: Array = items @ ones if items.ndim == 2 else ones @ items
+def _totals(items: Array, squares: bool = False) -> Array:
+    """The sums over the second of two or three axes."""
+    is_last, length = items.ndim == 2, items.shape[1]
+
+    def summed(part: Array) -> Any:
+        if squares:
+            return np.vecdot(part, part) if is_last else np.einsum("...ra,...ra->...a", part, part)
+        return part @ _ONES[: part.shape[-1]] if is_last else _ONES[: part.shape[-2]] @ part
+
+    rest = (length - 1) % _MOST_SUMMANDS + 1
+    totals: Array = summed(items[:, :rest])
+    if rest < length:
+        parts = items[:, rest:].reshape(len(items), -1, _MOST_SUMMANDS, *items.shape[2:])
+        totals += summed(parts).sum(1, np.float64)
     return totals
 
 

@@ -138,6 +138,15 @@ def test_on_every_kind_of_item(body, step):
         assert_as_reference(model, {"x": x})
 
 
+@pytest.mark.parametrize("order", ["C", "F"])
+def test_long_sums_keep_their_digits_in_any_layout(order):
+    x = np.full((3, 500_001), 0.1, "f4", order)
+    body = "a = mean_reduce(x, axes = [1]); b = mean_reduce(x * x, axes = [1]); c = softmax(x);"
+    results = model_with(body, {"x": x}, outputs="a, b, c").run({"x": x})
+    for result, exact in zip(results.values(), (0.1, 0.01, 1 / 500_001), strict=True):
+        np.testing.assert_allclose(result, exact, rtol=2e-5)
+
+
 def test_gelu_is_as_exact_as_float32_allows():
     x = np.concatenate([np.linspace(-9, 9, 9001), np.geomspace(9, 3e38, 300)], dtype="f4")
     model = model_with("y = x * 0.5 * (1.0 + tract_core_erf(x / 1.4142135));", {"x": x})
