@@ -37,6 +37,8 @@ def typed(name: str, fact: Fact, value: Any) -> Array:
     except (ValueError, TypeError, RuntimeError) as error:
         raise Error(f"the input '{name}' is not an array: {error}", "input") from None
     dtype = fact.dtype
+    if array.dtype == object and all(isinstance(item, str) for item in array.flat):
+        array = array.astype(str)  # as pandas and ONNX hold strings
     if array.dtype == dtype or array.dtype.kind == dtype.kind == "U":
         return array
     if array.dtype.kind not in "fiub" or dtype.kind not in "fiub":

@@ -65,6 +65,12 @@ def test_a_tensor_is_not_overwritten_while_a_view_of_it_lives(view):
         assert_as_reference(model, inputs)
 
 
+def test_strings_may_come_as_objects():
+    words = np.array(["a", "bc"])
+    model = model_with("y = copy(x);", {"x": words})
+    np.testing.assert_array_equal(model.run({"x": words.astype(object)})["y"], words, strict=True)
+
+
 def test_threads_share_a_model():
     model, inputs = residual_block(), [{"x": floats(1, 32, 20, 20, seed=i)} for i in range(24)]
     with ThreadPoolExecutor(4) as pool:
