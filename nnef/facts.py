@@ -92,6 +92,8 @@ def settled(value: Array, dtype: DType) -> Array:
 
 def convert(array: Array, dtype: DType) -> Array:
     """Cast as tract does: floats become integers toward zero, saturating, and NaN becomes 0."""
+    if (array.dtype.kind == "U") != (dtype.kind == "U"):
+        raise Error("a string cannot stand for a number, nor a number for a string", "type")
     if array.dtype.kind != "f" or dtype.kind not in "iu":
         return array.astype(dtype, copy=False)
     bounds, wide = np.iinfo(dtype), array.astype(np.float64)
