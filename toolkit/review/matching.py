@@ -24,7 +24,7 @@ _RETRIES = [
 def match(old_body: Body, new_body: Body) -> Pairing:
     old, new = sides(old_body, new_body)
     ports = _alike(old, new, lambda step, kind: step.port and (step.role, step.port))
-    names = _alike(old, new, lambda step, kind: step.targets and (step.name, kind))
+    names = _alike(old, new, lambda step, kind: (step.name, kind) if step.targets else None)
     labels = _alike(old, new, lambda step, kind: step.stored and step.stored.path)
 
     has_common_names = not set(names) <= set(ports)
