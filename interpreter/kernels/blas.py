@@ -48,10 +48,10 @@ class Panels:
         if not self._parts:
             self._keep(matrix)
 
-    def multiply(self, left: Array, out: Array) -> None:
+    def multiply(self, left: Array, out: Array, left_is_cold: bool = False) -> None:
         """Set `out` to `left @ self`. The items of a row of either must be adjacent."""
         if self._parts:
-            _multiply_parts(left, self._parts, out, left_is_cold=False)
+            _multiply_parts(left, self._parts, out, left_is_cold)
         else:
             np.matmul(left, self._kept[0], out=out)
 

@@ -39,7 +39,7 @@ def convolution(site: Site, op: Convolution) -> Kernel:
     elif op.groups == source[1] == shape[1]:
         method = _depthwise(op, shape)
     elif op.groups == 1 and positions <= blas.PANEL_WIDTH and op.filter.size >= _LARGE_FILTER:
-        method = _by_columns(op, shape)
+        method = _by_columns(op, source, shape)
     elif winograd.pays(op, shape):
         method = winograd.convolution(op, shape, cache(lambda: _by_patches(op, shape)))
     else:
@@ -47,13 +47,17 @@ def convolution(site: Site, op: Convolution) -> Kernel:
     return Kernel(method, site.node.inputs)
 
 
+def _numbered_patches(op: Convolution, source: tuple[int, ...]) -> Array:
+    """[batch, channels, *cells, *positions]: each item's place in the input, or past its end."""
+    rank, numbers = len(source), np.arange(prod(source)).reshape(source)
+    view = patches(numbers, [Window(), Window(), *op.windows], op.border, numbers.size)
+    return view.transpose(0, 1, *range(rank, 2 * rank), *range(2, rank))
+
+
 def _by_index(op: Convolution, source: tuple[int, ...], shape: tuple[int, ...]) -> Convolve:
     """For few items: one `take` makes the patches, border and all, with a 1 for the bias."""
-    rank, count, groups = len(source), prod(source), op.groups
-    numbers = np.arange(count).reshape(source)
-    view = patches(numbers, [Window(), Window(), *op.windows], op.border, count)
-    index = view.transpose(0, 1, *range(rank, 2 * rank), *range(2, rank))
-    index = index.reshape(shape[0], groups, -1, prod(shape[2:]))
+    count, groups = prod(source), op.groups
+    index = _numbered_patches(op, source).reshape(shape[0], groups, -1, prod(shape[2:]))
     index = np.concatenate([index, np.full_like(index[:, :, :1], count + 1)], 2)
     rows = np.concatenate([op.weights().reshape(shape[1], -1), op.bias[:, None]], 1, dtype=FLOAT32)
     rows = packed(rows.reshape(groups, -1, rows.shape[1]))
@@ -73,21 +77,27 @@ def _by_index(op: Convolution, source: tuple[int, ...], shape: tuple[int, ...]) 
     return run
 
 
-def _by_columns(op: Convolution, shape: tuple[int, ...]) -> Convolve:
+def _by_columns(op: Convolution, source: tuple[int, ...], shape: tuple[int, ...]) -> Convolve:
     """For few positions and many weights: those stream past the patches, which are columns."""
-    (batch, outputs, *counts), spatial = shape, len(op.windows)
-    positions = batch * prod(counts)
+    (batch, outputs, *counts), channels = shape, source[1]
+    positions, count = batch * prod(counts), prod(source) // channels
     width = blas.fastest_width(positions)
-    weights = shared(op.weights()).reshape(outputs, -1)
-    bias, padding = op.bias.astype(FLOAT32)[:, None], op.padding
-    cells_first = (1 + 2 * spatial, *range(1 + spatial, 1 + 2 * spatial), *range(1 + spatial))
+    weights, bias = shared(op.weights()).reshape(outputs, -1), op.bias.astype(FLOAT32)[:, None]
+    index = _numbered_patches(op, (batch, 1, *source[2:])).reshape(batch, -1, prod(counts))
+    index = index.swapaxes(0, 1).reshape(-1, positions)
+    is_pointwise = np.array_equal(index, [np.arange(count)])
+    index = np.pad(index, [(0, 0), (0, width - positions)], constant_values=count)
 
     def run(x: Array, addend: Array | None = None) -> Array:
-        whole = bordered(channels_last(x), padding, op.border)
-        view = patches_in(whole, op.windows, counts).transpose(cells_first)
-        columns, out = empty((weights.shape[1], width)), empty((outputs, width))
-        columns[:, positions:] = 0
-        columns[:, :positions].reshape(view.shape)[...] = view
+        planes, out = (
+            empty((channels, width if is_pointwise else count + 1)),
+            empty((outputs, width)),
+        )
+        planes[:, count:] = 0
+        planes[:, :count].reshape(channels, batch, *source[2:])[...] = x.swapaxes(0, 1)
+        if not is_pointwise:
+            planes = planes.take(index, 1, empty((channels, *index.shape)), "wrap")
+        columns = planes.reshape(-1, width)
         blas.multiply_weights(weights, columns, out)
         out += bias
         result = out[:, :positions].reshape(outputs, batch, *counts).swapaxes(0, 1)
@@ -114,6 +124,7 @@ def _by_patches(op: Convolution, shape: tuple[int, ...]) -> Convolve:
         out = empty((batch, *counts, outputs))
         if groups > 1:
             view = np.moveaxis(view.reshape(*view.shape[:-1], groups, -1), -2, 1 + spatial)
+        is_cold = view.flags.c_contiguous and view.size > 8 * CACHED_ITEMS  # read in place
         addend = None if addend is None else channels_last(addend)
         for block in blocks:
             rows, results = contiguous(view[block]), out[block]
@@ -121,7 +132,7 @@ def _by_patches(op: Convolution, shape: tuple[int, ...]) -> Convolve:
                 grouped = results.reshape(-1, groups, outputs // groups).swapaxes(0, 1)
                 panels.multiply(rows.reshape(-1, groups, depth).swapaxes(0, 1), grouped)
             else:
-                panels.multiply(rows.reshape(-1, depth), results.reshape(-1, outputs))
+                panels.multiply(rows.reshape(-1, depth), results.reshape(-1, outputs), is_cold)
             bias.add_to(results)
             op.finish(results, None if addend is None else addend[block])
         return channels_second(out)

@@ -1,4 +1,4 @@
-"""Winograd's F(4x4, 3x3): 36 products for each 16 results of a 3x3 convolution, not 144.
+"""Winograd's 3x3 convolution: 36 products for a tile of 4x4 results, or 16 for one of 2x2.
 
 A tile's transform mixes all of its items, so an infinity, or an item that dwarfs its neighbours,
 would spoil results whose window does not hold it. Such an input takes the plain method.
@@ -23,16 +23,14 @@ from nnefkit.interpreter.kernels.memory import CACHED_ITEMS, contiguous, copied,
 from nnefkit.nnef.facts import FLOAT32, Array
 from nnefkit.registry.standard.windows import Window
 
-_SIDE, _SPAN = 4, 6
-# With infinity, the points of interpolation. These lose fewer digits than 0, ±1 and ±2.
+# With infinity, the points of interpolation. 0.5 loses fewer digits than the usual 2.
 _POINTS = (1.0, 0.0, -1.0, 0.5, -2.0)
-_FEWEST_CHANNELS, _MOST_PAIRS_OF_CHANNELS, _FEWEST_TILES = 32, 1 << 16, 12
+_FEWEST_CHANNELS, _MOST_PAIRS_OF_CHANNELS, _FEWEST_TILES = 32, 1 << 16, 32
 _MOST_CONTRAST = 1e3  # between the energies of two positions
 _GREATEST_ENERGY, _GREATEST_WEIGHT = 1e30, 1e15
 
 
 def pays(op: Convolution, shape: tuple[int, ...]) -> bool:
-    """The transformed filter is four times as large, so it needs enough tiles to serve."""
     outputs, inputs = op.filter.shape[:2]
     return (
         [(w.size, w.stride, w.dilation) for w in op.windows] == [(3, 1, 1)] * 2
@@ -40,25 +38,34 @@ def pays(op: Convolution, shape: tuple[int, ...]) -> bool:
         and op.border == "constant"
         and min(inputs, outputs) >= _FEWEST_CHANNELS
         and inputs * outputs <= _MOST_PAIRS_OF_CHANNELS
-        and min(shape[2:]) >= _SPAN
-        and shape[0] * prod(shape[2:]) >= _FEWEST_TILES * _SIDE**2
+        and _side_for(shape) is not None
         and float(np.abs(op.filter).max()) * float(np.abs(op.gain).max()) <= _GREATEST_WEIGHT
     )
+
+
+def _side_for(shape: tuple[int, ...]) -> int | None:
+    """Larger tiles make the filter larger, which pays only if it serves enough of them."""
+    batch, _, height, width = shape
+    for side in (4, 2):
+        if min(height, width) > side and batch * height * width >= _FEWEST_TILES * side**2:
+            return side
+    return None
 
 
 def convolution(
     op: Convolution, shape: tuple[int, ...], plain: Callable[[], Callable[..., Array]]
 ) -> Callable[..., Array]:
     (batch, outputs, height, width), inputs = shape, op.filter.shape[1]
-    into, of_filter, back = _transforms()
+    side = _side_for(shape) or 2
+    span, (into, of_filter, back) = side + 2, _transforms(side)
     filters = of_filter @ op.weights().transpose(2, 3, 1, 0).reshape(9, -1)
     panels = blas.Panels(filters.astype(FLOAT32).reshape(-1, inputs, outputs))
     bias = op.bias.astype(FLOAT32)
-    rows, columns = (-(-extent // _SIDE) for extent in (height, width))
+    rows, columns = (-(-extent // side) for extent in (height, width))
     (top, bottom), (left, right) = op.padding
-    padding = [(top, bottom + -height % _SIDE), (left, right + -width % _SIDE)]
-    tiles = max(6 * CACHED_ITEMS // (_SPAN**2 * (inputs + outputs)), 2 * _FEWEST_TILES)
-    blocks, windows = list(blocks_of((batch, rows, columns), tiles)), [Window(_SPAN, _SIDE)] * 2
+    padding = [(top, bottom + -height % side), (left, right + -width % side)]
+    tiles = max(6 * CACHED_ITEMS // (span**2 * (inputs + outputs)), 2 * _FEWEST_TILES)
+    blocks, windows = list(blocks_of((batch, rows, columns), tiles)), [Window(span, side)] * 2
 
     def run(x: Array, addend: Array | None = None) -> Array:
         items = contiguous(channels_last(x))
@@ -66,17 +73,17 @@ def convolution(
         if not energies.max() <= min(_MOST_CONTRAST * energies.min(), _GREATEST_ENERGY):
             return plain()(x, addend)
         view = patches_in(bordered(items, padding, op.border), windows, (rows, columns))
-        out = empty((batch, rows, _SIDE, columns, _SIDE, outputs))
+        out = empty((batch, rows, side, columns, side, outputs))
         for block in blocks:
             tiles = copied(view[block].transpose(3, 4, 0, 1, 2, 5))
-            spectra = _transformed(into, tiles).reshape(_SPAN**2, -1, inputs)
+            spectra = _transformed(into, tiles).reshape(span**2, -1, inputs)
             panels.multiply(spectra, products := empty((*spectra.shape[:2], outputs)))
             products[0] += bias  # the point 1 reaches every result with the factor 1
-            results = _transformed(back, products).reshape(_SIDE, _SIDE, *tiles.shape[2:5], -1)
+            results = _transformed(back, products).reshape(side, side, *tiles.shape[2:5], -1)
             if addend is None:
                 op.finish(results, None)
             out[block] = results.transpose(2, 3, 0, 4, 1, 5)
-        out = out.reshape(batch, rows * _SIDE, -1, outputs)[:, :height, :width]
+        out = out.reshape(batch, rows * side, -1, outputs)[:, :height, :width]
         if addend is not None:
             op.finish(out := contiguous(out), channels_last(addend))
         return channels_second(out)
@@ -98,15 +105,17 @@ def _transformed(matrix: Array, tiles: Array) -> Array:
 
 
 @cache
-def _transforms() -> tuple[Array, Array, Array]:
+def _transforms(side: int) -> tuple[Array, Array, Array]:
     """The matrices for a flattened tile, filter and product, from Toom-Cook interpolation."""
 
-    def powers(count: int) -> Array:
-        return np.vstack([np.vander(_POINTS, count, increasing=True), np.eye(count)[-1]])
+    points, span = _POINTS[: side + 1], side + 2
 
-    into, back = np.linalg.inv(powers(_SPAN)).T, powers(_SIDE).T
+    def powers(count: int) -> Array:
+        return np.vstack([np.vander(points, count, increasing=True), np.eye(count)[-1]])
+
+    into, back = np.linalg.inv(powers(span)).T, powers(side).T
     # Scaled so that the tile's matrix is exact in float32; the filter's makes up for it.
-    scales = np.array([*(prod(p - q for q in _POINTS if q != p) for p in _POINTS), 1])[:, None]
+    scales = np.array([*(prod(p - q for q in points if q != p) for p in points), 1])[:, None]
     into, of_filter = np.round(into * scales, 9), powers(3) / scales
     return (
         np.kron(into, into).astype(FLOAT32),
