@@ -63,9 +63,11 @@ class Dumper:
                 op = op.with_body(op.body.renamed(self.name_body(op.body)))
             dumped = self.graph.library.dump(op, node.operands)
             signature, arguments, by_position = dumped.signature, [], True
+            is_standard = self.graph.library.registry_of(signature.name) is None
             for parameter in signature.parameters:
                 given = dumped.arguments.get(parameter.name)
-                if parameter.default == [] and given == []:  # tract aborts on an empty stride
+                # tract aborts on an empty stride, and its own operations have no such defaults.
+                if is_standard and parameter.default == [] and given == []:
                     given = None
                 by_position = by_position and parameter.is_operand and given is not None
                 if given is not None:

@@ -3,8 +3,8 @@
 from nnefkit.grammar import syntax
 from nnefkit.grammar.edits import Edit, line_end, removal
 from nnefkit.nnef import dims
-from nnefkit.nnef.graph import Graph
-from nnefkit.nnef.operation import Measure
+from nnefkit.nnef.graph import Graph, Node
+from nnefkit.nnef.operation import Measure, Nested
 from nnefkit.nnef.text_model import (
     ASSERT_EXTENSION,
     REGISTRY_EXTENSION,
@@ -27,7 +27,7 @@ def extension_edits(
     if new.dialect == "tract":
         needed = {(REGISTRY_EXTENSION, TRACT_MARKER): None} | needed
     assertions = {a.span.start: a for a in old.assertions if a.span}
-    edits, text, present = [], document.source.text, set()
+    staying, going, present = [], [], set()
     for extension in document.extensions:
         name, rest = extension.name, extension.rest
         line = (name, str(assertions[extension.start]) if extension.start in assertions else rest)
@@ -35,20 +35,46 @@ def extension_edits(
         ours = name == REGISTRY_EXTENSION and not rest.startswith(TRACT_PREFIX)
         if name == SYMBOL_EXTENSION and rest in mentioned:
             needed[line] = None
-        if line not in needed and (line in stale or leaving or ours and new.dialect != old.dialect):
-            edits.append(removal(text, extension.start, extension.end))
+        goes = line in stale or leaving or ours and new.dialect != old.dialect
+        (going if goes and line not in needed else staying).append(extension)
         present.add(line)
-    newline = document.source.newline
-    added = "".join(
-        f"{newline}extension {n} {rest};" for n, rest in needed if (n, rest) not in present
-    )
-    assert document.version is not None
-    place = line_end(text, document.version.end)
-    return [Edit(place, place, added), *edits]
+    added = [f"extension {name} {rest};" for name, rest in needed if (name, rest) not in present]
+    return _edits(document, staying, going, added)
+
+
+def _edits(
+    document: syntax.Document,
+    staying: list[syntax.Extension],
+    going: list[syntax.Extension],
+    added: list[str],
+) -> list[Edit]:
+    """New lines follow those that stay, or take the place of those that go."""
+    text, newline = document.source.text, document.source.newline
+    edits = [removal(text, line.start, line.end) for line in going]
+    if added and going and not staying:
+        edits[0] = Edit(going[0].start, going[0].end, newline.join(added))
+    elif added:
+        above = staying[-1] if staying else document.version
+        assert above is not None
+        place = line_end(text, above.end)
+        edits.append(Edit(place, place, "".join(newline + line for line in added)))
+    elif going and not staying and text.startswith(newline, end := edits[-1].end):
+        is_spaced = text.endswith(2 * newline, 0, edits[0].start)
+        edits.append(Edit(end, end + len(newline) * is_spaced, ""))
+    return edits
+
+
+def own_nodes(graph: Graph) -> list[Node]:
+    """The nodes that the model's own text holds, unlike those of its submodels."""
+    nodes = list(graph.nodes)
+    for node in graph.nodes:
+        if isinstance(node.op, Nested) and node.op.body_is_fragment:
+            nodes += own_nodes(node.op.body)
+    return nodes
 
 
 def _lines(graph: Graph, mentioned: set[str]) -> dict[tuple[str, str], None]:
-    nodes, library = list(graph.all_nodes()), graph.library
+    nodes, library = own_nodes(graph), graph.library
     operations = {node.op.name for node in nodes} | {
         n for n in mentioned if n.startswith(TRACT_PREFIX)
     }

@@ -37,6 +37,7 @@ class Legalizer(Copier):
 
     visited: Node
     node: Node
+    is_in_body = False
 
     def __init__(
         self, source: Graph, rules: Sequence[Rule], library: Library, tolerant: bool = False
@@ -98,7 +99,9 @@ class Legalizer(Copier):
         return node
 
     def for_body(self, body: Graph) -> Self:
-        return type(self)(body, self.rules, self.library, self.tolerant)
+        inner = type(self)(body, self.rules, self.library, self.tolerant)
+        inner.is_in_body = True
+        return inner
 
     def _legalize_visited(self) -> tuple[Tensor, ...]:
         return self.add(self.visited.op, super().operands(self.visited)).outputs

@@ -13,7 +13,7 @@ from nnefkit.nnef.blobs import Blob
 from nnefkit.nnef.dumping import INDENT, Dumper, dump_entry
 from nnefkit.nnef.files import GRAPH, QUANT, label_path
 from nnefkit.nnef.graph import Graph, Node
-from nnefkit.nnef.headings import extension_edits
+from nnefkit.nnef.headings import extension_edits, own_nodes
 from nnefkit.nnef.library import Library
 from nnefkit.nnef.names import Names
 from nnefkit.nnef.operation import Nested
@@ -82,7 +82,7 @@ class _Writer:
         """Tensor files that the new graph no longer reads go; those it newly reads come."""
         files, changes = self.model.files, dict[str, Blob | None]()
         for graph in (self.old, self.new):
-            for node in _own_nodes(graph):
+            for node in own_nodes(graph):
                 for label, weight in graph.library.stored(node.op).items():
                     path = files.tensor_path(label) or label_path(label)
                     changes[path] = weight.blob if graph is self.new else None
@@ -124,21 +124,37 @@ class _Writer:
         counts = Counter(name for names in targets for name in names)
         # A name is safe to mention if it has one meaning, and that is still there.
         defined_at = {name: index for index, names in enumerate(targets) for name in names}
-        kept: set[int] = set()
-        for index in wanted:
-            mentioned = [n.name for n in syntax.names_in(self.statements[index].value)]
-            if (
-                before[index] == after[index]
-                and all(counts[name] == 1 for name in targets[index])
-                and all(
+        unchanged = {
+            index: [name.name for name in syntax.names_in(self.statements[index].value)]
+            for index in wanted
+            if before[index] == after[index] and all(counts[name] == 1 for name in targets[index])
+        }
+        while True:
+            kept: set[int] = set()
+            for index, mentioned in unchanged.items():
+                if all(
                     counts[name] == 0
                     or counts[name] == 1
                     and (name in self.new.tensors or defined_at[name] in kept)
                     for name in mentioned
-                )
-            ):
-                kept.add(index)
-        return kept
+                ):
+                    kept.add(index)
+            hiding = self._hiding(kept, defined_at)
+            if not hiding:
+                return kept
+            unchanged = {i: names for i, names in unchanged.items() if i not in hiding}
+
+    def _hiding(self, kept: set[int], defined_at: Mapping[str, int]) -> set[int]:
+        """The kept statements that give no name to a tensor which a printed one reads."""
+        nameless = {
+            tensor: index
+            for index in kept
+            for node in self.groups[index]
+            for tensor in node.outputs
+            if tensor.name and defined_at.get(tensor.name) != index
+        }
+        printed = [n for i, group in enumerate(self.groups) if i not in kept for n in group]
+        return {nameless[t] for node in printed for t in node.inputs if t in nameless}
 
     def _reachable(self, roots: Iterable[syntax.Syntax]) -> set[str]:
         """The fragments that some statements need, directly or not."""
@@ -303,19 +319,10 @@ def _fingerprints(graph: Graph, groups: list[list[Node]]) -> list[list[str]]:
     return [dumper.statements(group) for group in groups]
 
 
-def _own_nodes(graph: Graph) -> list[Node]:
-    """The nodes that the model's own text holds, unlike those of its submodels."""
-    nodes = list(graph.nodes)
-    for node in graph.nodes:
-        if isinstance(node.op, Nested) and node.op.body_is_fragment:
-            nodes += _own_nodes(node.op.body)
-    return nodes
-
-
 def _entries(graph: Graph) -> dict[str, str]:
     return {
         tensor.name: dump_entry(tensor.name, entry)
-        for node in _own_nodes(graph)
+        for node in own_nodes(graph)
         for tensor, entry in zip(node.outputs, graph.library.quantizations(node.op), strict=False)
         if entry
     }

@@ -7,9 +7,10 @@ unless the peer's parser would refuse or misread it.
 from collections.abc import Mapping
 
 from nnefkit.conversion.peers import READERS, converted
-from nnefkit.conversion.storage import file_mends
+from nnefkit.conversion.storage import file_mends, inlined_files
 from nnefkit.grammar.edits import apply_edits
 from nnefkit.grammar.errors import Error
+from nnefkit.nnef.elaboration import elaborate
 from nnefkit.nnef.facts import Dialect
 from nnefkit.nnef.files import GRAPH
 from nnefkit.nnef.graph import Graph
@@ -24,7 +25,9 @@ def convert_graph(graph: Graph, dialect: Dialect) -> Graph:
 
 def to_dialect(text: TextModel, graph: Graph, dialect: Dialect) -> TextModel:
     """The model as the dialect's peer reads it, given its text and the graph that this says."""
-    return write_for_peer(text, graph, convert_graph(graph, dialect))
+    written = write_for_peer(text, graph, convert_graph(graph, dialect))
+    elaborate(written).sound_graph()  # a text that does not load must never be saved
+    return written
 
 
 def write_for_peer(
@@ -35,11 +38,11 @@ def write_for_peer(
     reader = READERS[dialect](text, old)
     fragments = {**dict.fromkeys(reader.fragment_objections), **(fragments or {})}
     written = write(text, old, new, lambda s: not reader.objection(s), fragments, comments=True)
-    changes: dict[str, str] = {}
+    changes = dict[str, str | None].fromkeys(inlined_files(written, old, new))
     if edits := [mend.edit for mend in READERS[dialect](written, new).mends()]:
         changes[GRAPH] = apply_edits(written.document.source.text, edits)
     for path, reason, content in file_mends(written, new, dialect):
-        if content is None:
+        if content is None and path not in changes:
             raise Error(reason, "conversion", path=written.files.display(path))
         changes[path] = content
     if not changes:

@@ -8,16 +8,21 @@ import numpy as np
 from nnefkit.conversion.converter import Converter, rule
 from nnefkit.nnef import dims, patterns
 from nnefkit.nnef.dims import Dim
-from nnefkit.nnef.facts import Dialect
+from nnefkit.nnef.facts import BOOL, Dialect
 from nnefkit.nnef.graph import Graph, map_operands
 from nnefkit.nnef.operation import Operation
 from nnefkit.nnef.values import Tensor
-from nnefkit.registry.standard.binary import Select
+from nnefkit.registry.grids import without_entries
+from nnefkit.registry.standard.activations import Softplus
+from nnefkit.registry.standard.binary import DIV, Select
+from nnefkit.registry.standard.convolution import Deconv, Filtering
+from nnefkit.registry.standard.pooling import Debox
 from nnefkit.registry.standard.shapes import Transpose
 from nnefkit.registry.standard.slicing import Pad, Slice
 from nnefkit.registry.standard.sliding import inside_counts
 from nnefkit.registry.standard.sources import Variable
 from nnefkit.registry.standard.windows import Window, padded
+from nnefkit.registry.tract_core.submodel import Submodel
 
 _SWAPPED = patterns.op(
     Transpose.name,
@@ -34,8 +39,23 @@ def retag(g: Converter, op: Any, *operands: Any) -> Any:
     return g.add(op.changed(dialect=g.dialect), operands).outputs
 
 
+@rule("conv-rank-2", Filtering, purpose="the peer fails on {op} without a spatial axis")
+def without_spatial_axes(g: Converter, op: Any, input: Tensor, filter: Tensor, bias: Tensor) -> Any:
+    if input.fact.rank > 2:
+        return None
+    wider = op.changed(padding=((0, 0),))
+    if isinstance(op, Deconv):
+        wider = wider.changed(output_shape=(), groups=op.group_count(input.fact, filter.fact))
+    return g.squeeze(g.apply(wider, g.unsqueeze(input, 2), g.unsqueeze(filter, 2), bias), 2)
+
+
 def expanded(g: Converter, op: Operation, *operands: Any) -> Any:
     return op.expand(g, *operands) if op.implements("expand") else None
+
+
+stable_softplus = rule(
+    "stable-softplus", Softplus, purpose="the peer's softplus overflows to inf from 89 upward"
+)(expanded)
 
 
 def with_explicit_casts(g: Converter, op: Operation, *operands: Any) -> Any:
@@ -51,6 +71,7 @@ def with_explicit_casts(g: Converter, op: Operation, *operands: Any) -> Any:
 
 def inlined(g: Converter, body: Graph, inputs: Sequence[Tensor], folder: str = "") -> list[Tensor]:
     """A body's results, built in place. A submodel's weights move out of its `folder`."""
+    body = without_entries(body) if folder else body
     copies = dict(zip(body.inputs, inputs, strict=True))
     for node in body.nodes:
         op = node.op
@@ -60,6 +81,9 @@ def inlined(g: Converter, body: Graph, inputs: Sequence[Tensor], folder: str = "
             if op.weight is None:
                 raise g.refusal(f"the tensor file for '{op.label}' in '{folder}' is missing")
             results: Sequence[Tensor] = [g.variable(op.run(), f"{folder}_{op.label}")]
+        elif folder and isinstance(op, Submodel):
+            operands = [copies[tensor] for tensor in node.inputs]
+            results = inlined(g, op.body, operands, f"{folder}/{op.label}")
         else:
             results = g.add(op, map_operands(copies.__getitem__, node.operands)).outputs
         copies.update(zip(node.outputs, results, strict=True))
@@ -125,6 +149,14 @@ def swapped_channels(g: Converter, filter: Tensor, groups: int) -> Tensor:
     return g.merge_axes(g.transpose(grouped, (0, 2, 1)), 0, 2)
 
 
+@rule("debox-normalize", Debox, purpose="the peer ignores 'normalize' of debox")
+def debox_normalize(g: Converter, op: Debox, input: Tensor) -> Tensor | None:
+    if not op.normalize:
+        return None
+    volumes = g.beside(op.volumes(input.fact.shape), input)
+    return g.apply(DIV, g.apply(op.changed(normalize=False), input), volumes)
+
+
 def amounts_of(windows: Sequence[Window]) -> tuple[tuple[Dim, Dim], ...]:
     return tuple((window.before, window.after) for window in windows)
 
@@ -144,5 +176,5 @@ def with_empty_windows(
     """The maxima with a value for each window that lies wholly in the padding."""
     if not has_empty_windows(windows, shape):
         return maxima
-    is_filled = g.constant(inside_counts(windows, g.fixed(shape)) > 0)
+    is_filled = g.beside(inside_counts(windows, g.fixed(shape)) > 0, maxima, BOOL)
     return g.apply(Select(), is_filled, maxima, g.number(value, maxima))

@@ -72,24 +72,24 @@ class Converter(Legalizer):
         nodes, pending = dict[Node, None](), [(tensor, False)]
         while pending:
             wanted, is_ready = pending.pop()
-            node = self.producers.get(wanted)
-            if node is None:
-                node = Node(Literal(wanted.fact), (), (wanted,), self.origin)
-                self.producers[wanted] = node
-            if isinstance(node.op, Variable) and node.op.may_change:
+            node = self._origin_of(wanted)
+            if node.op.symbols() or isinstance(node.op, Variable) and node.op.may_change:
                 return None
             if is_ready:
-                nodes[node] = None
-            elif wanted.fact.value is not None and len(node.outputs) == 1:
-                self.producers[wanted] = node = Node(
-                    Literal(wanted.fact), (), (wanted,), node.origin
-                )
                 nodes[node] = None
             elif node not in nodes:
                 pending += [(wanted, True), *((input, False) for input in node.inputs)]
         graph = Graph("", (), (tensor,), list(nodes), self.library)
         with np.errstate(all="ignore"):
             return Runner(graph, reference=True).run_arrays([], {})[0]
+
+    def _origin_of(self, tensor: Tensor) -> Node:
+        """A known content stands for its producer, which may read an input's shape."""
+        node = self.producers.get(tensor)
+        is_known = tensor.fact.value is not None
+        if node is None or is_known and node.inputs and len(node.outputs) == 1:
+            node = self.producers[tensor] = Node(Literal(tensor.fact), (), (tensor,), self.origin)
+        return node
 
     def constant(self, items: Any, dtype: DType | None = None) -> Tensor:
         """A tensor of given items: written out if they are few and can be, else stored."""
@@ -104,6 +104,11 @@ class Converter(Legalizer):
         """A constant whose axes start at `axis` when it is broadcast."""
         array = np.asarray(items, dtype)
         return self.constant(array.reshape((1,) * axis + array.shape))
+
+    def beside(self, items: Array, tensor: Tensor, dtype: DType | None = None) -> Tensor:
+        """A constant that broadcasts against a tensor as the items do in numpy: from the right."""
+        missing = tensor.fact.rank - items.ndim if items.ndim else 0
+        return self.along(items, missing, dtype or tensor.fact.dtype)
 
     def number(self, value: float, like: Tensor) -> Tensor:
         """A single number in the type of a tensor."""

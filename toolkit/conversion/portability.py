@@ -37,8 +37,9 @@ def _findings(text: TextModel, graph: Graph, target: Dialect, remedy: str) -> It
             yield _of_change(change, remedy)
         elif (objection := reader.objection(statement)) and objection.certain:
             yield _warning(f"{objection.reason}; {remedy}", document.span(objection.place))
-    for objection in reader.fragment_objections.values():
-        if objection.certain and objection.even_unused:
+    for name, objection in reader.fragment_objections.items():
+        is_checked = target == "khronos" and name not in document.callees
+        if objection.certain and (objection.even_unused or is_checked):
             yield _warning(f"{objection.reason}; {remedy}", document.span(objection.place))
     for mend in reader.mends():
         span = Span(document.source, mend.edit.start, mend.edit.end)

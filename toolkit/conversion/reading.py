@@ -50,6 +50,9 @@ class Owner:
             for name in syntax.names_in(statement.target):
                 self.definitions.setdefault(name.name, []).append(statement)
 
+    def defines(self, name: str) -> bool:
+        return name in self.definitions or name in self.kinds
+
     def value_of(self, node: syntax.Syntax) -> syntax.Syntax | None:
         """For a name that one statement assigns alone, the expression on its right."""
         found = self.definitions.get(node.name, []) if isinstance(node, syntax.Name) else []

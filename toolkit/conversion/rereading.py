@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
+from attrs import evolve
+
 from nnefkit.grammar import syntax
 from nnefkit.grammar.errors import Error
 from nnefkit.nnef import dims
@@ -41,7 +43,7 @@ class Rereading(Statements):
         for name in {name.name for name in syntax.names_in(statement.value)} - self.symbols.keys():
             tensor = self.graph.tensors.get(name)
             if tensor and tensor.given and tensor not in own:
-                scope.values[name] = tensor
+                scope.values[name] = Tensor(name, evolve(tensor.fact, grid=None), given=True)
             elif name != "inf":
                 scope.values[name] = POISON
         self.builder.nodes.clear()
@@ -56,6 +58,8 @@ class Rereading(Statements):
         after = needed_nodes(nodes, [t for node in nodes for t in node.outputs if t.given])
         if _outline(before, self.graph.library) == _outline(after, self.library):
             return None
+        if all(isinstance(node.op, Literal) for node in (*before, *after)):
+            return ""  # a named value: whether that matters depends on its readers
         return f"this statement means something else in the {self.builder.dialect} dialect"
 
     def weight(self, label: str) -> None:

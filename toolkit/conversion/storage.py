@@ -14,7 +14,7 @@ from nnefkit.grammar.source import BYTE_ORDER_MARK
 from nnefkit.nnef import weights
 from nnefkit.nnef.blobs import Blob
 from nnefkit.nnef.facts import BOOL, FLOAT32, INT32, Array, Dialect, DType
-from nnefkit.nnef.files import QUANT, label_path, loose_name
+from nnefkit.nnef.files import QUANT, inner_path, label_path, loose_name
 from nnefkit.nnef.graph import Graph
 from nnefkit.nnef.text_model import TextModel
 from nnefkit.nnef.values import Tensor
@@ -22,6 +22,7 @@ from nnefkit.nnef.weights import Weight
 from nnefkit.registry.grids import unwrapped
 from nnefkit.registry.grids.wrappers import Quantized
 from nnefkit.registry.standard.sources import Variable
+from nnefkit.registry.tract_core.submodel import Submodel
 
 _UNFINDABLE = {"tract": re.compile(r"(\A|/)\."), "khronos": re.compile(r"""['"]""")}
 _MINOR_VERSION_OFFSET = 3
@@ -124,12 +125,31 @@ def file_mends(
         if edits:
             reason = "tract reads neither a byte order mark nor a name without double quotes"
             yield QUANT, reason, apply_edits(text, edits)
-    files = model.files
-    used = {files.tensor_path(label) for n in graph.nodes for label in graph.library.stored(n.op)}
-    for path, blob in files.blobs.items():
+    used = _used_files(model, graph)
+    for path, blob in model.files.blobs.items():
         is_loaded = path.endswith(".dat") and not _UNFINDABLE["tract"].search(path)
         if is_loaded and path not in used and not _loads_in_tract(blob):
             yield path, "tract fails on this tensor file though nothing uses it; remove it", None
+
+
+def inlined_files(model: TextModel, old: Graph, new: Graph) -> list[str]:
+    """The files of the submodels that a conversion has inlined. tract would still load them."""
+    before, after = (
+        {
+            inner_path(n.op.label, "submodel")
+            for n in graph.all_nodes()
+            if isinstance(n.op, Submodel)
+        }
+        for graph in (old, new)
+    )
+    prefixes = tuple(f"{folder}{end}" for folder in before - after for end in ("/", ".nnef."))
+    used = _used_files(model, new) if prefixes else set()
+    return [path for path in model.files.blobs if path.startswith(prefixes) and path not in used]
+
+
+def _used_files(model: TextModel, graph: Graph) -> set[str | None]:
+    labels = [label for node in graph.all_nodes() for label in graph.library.stored(node.op)]
+    return set(map(model.files.tensor_path, labels))
 
 
 def _loads_in_tract(blob: Blob) -> bool:

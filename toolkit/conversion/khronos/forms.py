@@ -7,6 +7,7 @@ import numpy as np
 from nnefkit.conversion import storage
 from nnefkit.conversion.common import (
     amounts_of,
+    debox_normalize,
     expanded,
     has_empty_windows,
     padded_by_index,
@@ -14,12 +15,13 @@ from nnefkit.conversion.common import (
     reads_alike,
     reflects_too_far,
     retag,
+    stable_softplus,
     swapped_channels,
     with_empty_windows,
+    without_spatial_axes,
 )
 from nnefkit.conversion.converter import rule
-from nnefkit.conversion.debox import normalized_debox
-from nnefkit.conversion.khronos.general import LACKS, ToKhronos
+from nnefkit.conversion.khronos.general import LACKS, ToKhronos, fixed_shapes
 from nnefkit.nnef import dims
 from nnefkit.nnef.facts import FLOAT32
 from nnefkit.nnef.graph import Node
@@ -35,13 +37,13 @@ from nnefkit.registry.standard.convolution import (
 )
 from nnefkit.registry.standard.joining import AddN, Concat
 from nnefkit.registry.standard.normalizations import BatchNormalization
-from nnefkit.registry.standard.pooling import Debox
 from nnefkit.registry.standard.products import Linear, MatMul
 from nnefkit.registry.standard.quantization import ZeroPointLinearQuantize
+from nnefkit.registry.standard.resizing import MultilinearUpsample
 from nnefkit.registry.standard.sampling import MaxPool
 from nnefkit.registry.standard.shapes import Unsqueeze
 from nnefkit.registry.standard.slicing import Pad, Slice
-from nnefkit.registry.standard.sources import Cast, Constant, External
+from nnefkit.registry.standard.sources import Cast, Constant, Copy, External
 from nnefkit.registry.standard.unary import RCP, SQR
 from nnefkit.registry.tract_core.types import TypedCast, TypedExternal
 
@@ -92,14 +94,20 @@ def integer_literal(g: ToKhronos, op: Literal) -> Tensor | None:
     )
 
 
-@rule("integer-fill", Constant, purpose="Khronos's interpreter aborts on an integer fill")
-def integer_fill(g: ToKhronos, op: Constant) -> Tensor | None:
-    if op.generic != "integer":
+@rule("fill", Constant, purpose="Khronos's interpreter fills a constant with scalars only")
+def fill(g: ToKhronos, op: Constant) -> Tensor | None:
+    if op.generic == "scalar":
         return None
     storage.khronos_type(g, np.array(op.value))
     if len(op.value) == dims.volume(op.shape):
         return None
     return g.stretch(g.apply(op.changed(shape=(1,) * len(op.shape))), op.shape)
+
+
+@rule("logical-copy", Copy, purpose="Khronos's interpreter corrupts a copy of logicals")
+def logical_copy(g: ToKhronos, op: Copy, x: Tensor) -> Tensor | None:
+    is_logical = x.fact.type_name == "logical"
+    return g.apply(Cast(dialect="khronos", generic="logical"), x) if is_logical else None
 
 
 @rule("standard-name", "recip", "square", purpose=LACKS)
@@ -149,6 +157,11 @@ def ascending_axes(g: ToKhronos, op: Unsqueeze, input: Tensor) -> Tensor | None:
     return None if axes == op.axes else g.unsqueeze(input, *axes)
 
 
+@rule("no-factors", MultilinearUpsample, purpose="Khronos's interpreter gives zeros for this")
+def no_factors(g: ToKhronos, op: MultilinearUpsample, input: Tensor) -> Tensor | None:
+    return None if op.factor else input
+
+
 @rule("bias", FilterAttributes, purpose="Khronos's NNEF takes the bias as [1, channels]")
 def bias(g: ToKhronos, op: Operation, *operands: Tensor) -> Tensor | None:
     *others, given = operands
@@ -188,11 +201,6 @@ def max_pool_border(g: ToKhronos, op: MaxPool, input: Tensor) -> Tensor | None:
     return with_empty_windows(g, maxima, windows, shape, float(np.finfo(FLOAT32).min))
 
 
-debox_normalize = rule(
-    "debox-normalize", Debox, purpose="Khronos's interpreter ignores 'normalize' of debox"
-)(normalized_debox)
-
-
 @rule("matmul-batch", MatMul, purpose="Khronos's interpreter cannot broadcast a batch axis")
 def matmul_batch(g: ToKhronos, op: MatMul, a: Tensor, b: Tensor) -> Tensor | None:
     result = g.node.output.fact.shape
@@ -226,7 +234,8 @@ def _is_misjudged(node: Node) -> bool:
         return set(shapes) != {result}
     if isinstance(node.op, SeparableConv | SeparableDeconv):
         is_tracts = getattr(node.op, "dialect", "khronos") == "tract"
-        return is_tracts or node.op.groups != 1 or shapes[2][1] != shapes[1][0] or shapes[1][1] != 1
+        is_plain = node.op.groups == 1 and shapes[1][:2] == (shapes[2][1], 1) and len(result) > 2
+        return is_tracts or not is_plain
     return shapes[0] != result
 
 
@@ -249,8 +258,33 @@ def batch_index(g: ToKhronos, op: Operation, input: Tensor, rois: Tensor, batch:
 
 
 RULES = [
-    *(empty_part, empty_operand, external, cast, literal, integer_literal, integer_fill),
-    *(storage.label, storage.file_for_khronos, standard_name, slice_meaning),
-    *(pad_replicate, pad_mirror, ascending_axes, bias, deconv_filter, max_pool_border),
+    *(
+        fixed_shapes,
+        empty_part,
+        empty_operand,
+        external,
+        cast,
+        literal,
+        integer_literal,
+        fill,
+    ),
+    *(
+        storage.label,
+        storage.file_for_khronos,
+        logical_copy,
+        standard_name,
+        stable_softplus,
+        slice_meaning,
+    ),
+    *(
+        pad_replicate,
+        pad_mirror,
+        ascending_axes,
+        without_spatial_axes,
+        no_factors,
+        bias,
+        deconv_filter,
+        max_pool_border,
+    ),
     *(debox_normalize, matmul_batch, select_ranks, signed_codes, misjudged, batch_index, retag),
 ]

@@ -58,6 +58,8 @@ def fixed_shapes(g: ToKhronos, op: Operation, *operands: Any) -> Any:
     node = g.node
     if isinstance(op, Measure):
         raise g.refusal("an attribute depends on the values of an input")
+    if any(tensor.fact.grid for tensor in node.inputs):
+        raise g.refusal("an operand is of a quantized type")
     if not _is_symbolic(node):
         return None
     if g.tolerant and g.is_standard(op) and node.inputs:  # the input has been reported

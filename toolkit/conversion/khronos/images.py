@@ -18,8 +18,7 @@ from nnefkit.registry.standard.unary import ABS, FLOOR, SQR
 from nnefkit.registry.tract_core.elementwise import ROUND_EVEN
 from nnefkit.registry.tract_core.grid_sample import GridSample
 from nnefkit.registry.tract_core.interpolation import CUBIC_COEFFICIENT, Taps
-from nnefkit.registry.tract_core.resize import Resize
-from nnefkit.registry.tract_onnx.images import OnnxResize
+from nnefkit.registry.tract_core.resize import Resizing
 
 Tap = tuple[Tensor, Tensor | float]
 """For each result, the position of an item on one axis, and that item's weight."""
@@ -29,8 +28,8 @@ def _sum(g: ToKhronos, terms: list[Tensor]) -> Tensor:
     return AddN().expand(g, terms)
 
 
-@rule("resize", Resize, OnnxResize, purpose=LACKS)
-def resize(g: ToKhronos, op: Resize | OnnxResize, input: Tensor, *others: Tensor | None) -> Tensor:
+@rule("resize", Resizing, purpose=LACKS)
+def resize(g: ToKhronos, op: Resizing, input: Tensor, *others: Tensor | None) -> Tensor:
     parameters = [other and g.content(other) for other in others]
     if any(other and items is None for other, items in zip(others, parameters, strict=True)):
         raise g.refusal("its scales or its region are known only in the run")
@@ -40,9 +39,9 @@ def resize(g: ToKhronos, op: Resize | OnnxResize, input: Tensor, *others: Tensor
         if found := op.axis_taps(axis, old[axis], new[axis], *parameters):
             taps, is_inside = found
             result = _resampled(g, result, axis, taps)
-            if isinstance(op, OnnxResize) and is_inside is not None:
+            if is_inside is not None:
                 mask = g.along(is_inside, axis, is_inside.dtype)
-                result = g.apply(Select(), mask, result, op.extrapolation_value)
+                result = g.apply(Select(), mask, result, op.outside_value())
     return g.cast(result, input.fact.dtype)
 
 

@@ -25,14 +25,20 @@ class KhronosReader(Reader):
         for name in syntax.names_in(statement.target):
             if name.name in owner.kinds or owner.definitions[name.name][0] is not statement:
                 yield Objection(f"Khronos's NNEF cannot assign '{name.name}' again", name)
-        if not owner.fragment and isinstance(statement.value, syntax.Name):
-            yield Objection("Khronos's interpreter aborts on a bare name; use copy", statement)
+        is_output = any(name.name in self._outputs for name in syntax.names_in(statement.target))
+        if is_output and not owner.fragment and _may_be_a_name(statement.value):
+            yield Objection("Khronos's interpreter aborts on an output without a call", statement)
         yield from _swallowing_signs(statement.value)
+        unpacked = statement.value if isinstance(statement.target, syntax.Array) else None
         for node in syntax.walk(statement):
+            called = self.signature(node) if isinstance(node, syntax.Call) else None
+            if called and called.name in ("split", "unstack") and node is not unpacked:
+                reason = f"Khronos's parser needs a name for each result of {called.name}"
+                yield Objection(reason, node)
             if reason := self._expression(node, owner):
                 yield Objection(reason, node)
             elif _is_doubtful(node, owner):
-                yield Objection("Khronos's parser may refuse this subscript", node, certain=False)
+                yield Objection("Khronos's parser may refuse or misread this", node, certain=False)
 
     def to_fragment(self, fragment: syntax.Fragment) -> Iterator[Objection]:
         name, library = fragment.name.name, self.model.library
@@ -76,6 +82,7 @@ class KhronosReader(Reader):
             words = re.split(r"[\s,]+", f"{line.name} {line.rest}".strip())
             known = [word for word in words if word in (FRAGMENTS, EXPRESSIONS)]
             missing = [name for name in missing if name not in known]
+            place = line_end(self.text, line.end) if known else place
             if not known:
                 edit = removal(self.text, line.start, line.end)
                 yield Mend(f"Khronos's parser refuses the extension {line.name}", edit)
@@ -97,6 +104,10 @@ class KhronosReader(Reader):
         return name in STANDARD.operations and name not in _TRACTS
 
     @cached_property
+    def _outputs(self) -> set[str]:
+        return {tensor.name for tensor in self.graph.outputs}
+
+    @cached_property
     def _first_places(self) -> dict[str, int]:
         return {f.name.name: f.start for f in reversed(self.document.fragments)}
 
@@ -111,7 +122,7 @@ class KhronosReader(Reader):
             case syntax.Name(name=name):
                 if self.spelling(node) != name or not is_valid_name(name):
                     return f"Khronos's parser refuses the name {self.spelling(node)}"
-                if name == "inf" and name not in owner.definitions | owner.kinds:
+                if name == "inf" and not owner.defines(name):
                     return "Khronos's parser has no inf, though it reads 1e999 as that"
             case syntax.Number(spelling=spelling) if spelling.isdigit() and int(spelling) >= 2**31:
                 return "Khronos's parser wraps integers around at 32 bits"
@@ -156,6 +167,8 @@ class KhronosReader(Reader):
                 return f"Khronos's parser refuses the name {self.spelling(call.callee)}"
         elif name == "shape_of" or name in _TRACTS or library.registry_of(name):
             return f"Khronos's NNEF has no {name}"
+        elif name == "string":
+            return "Khronos's parser spells numbers differently"
         elif name not in syntax.BUILT_INS and not library.find(name):
             return f"there is no operation '{name}'"
         elif owner.fragment and name in ("external", "variable", "update"):
@@ -168,10 +181,21 @@ class KhronosReader(Reader):
         return None
 
 
+def _may_be_a_name(value: syntax.Syntax) -> bool:
+    if isinstance(value, syntax.Conditional):
+        return _may_be_a_name(value.then) or _may_be_a_name(value.otherwise)
+    if isinstance(value, syntax.Parenthesized | syntax.Sequence):
+        return any(map(_may_be_a_name, value.children()))
+    return isinstance(value, syntax.Name | syntax.Subscript)
+
+
 def _is_doubtful(node: syntax.Syntax, owner: Owner) -> bool:
-    """A range may pass the end, and a name may hold a tuple: the text alone does not tell."""
+    """A range may pass the end, a name hold a tuple, a product wrap: the text does not tell."""
     if isinstance(node, syntax.Slice):
-        return node.upper is not None
+        return node.upper is not None or node.lower != syntax.Number(0, 0, "1")
+    if isinstance(node, syntax.Call) and node.callee.name == "scalar":
+        chains = [part for part in syntax.walk(node) if isinstance(part, syntax.Chain)]
+        return any(operator in "*^" for chain in chains for operator in chain.operators)
     return isinstance(node, syntax.Subscript) and owner.kind_of(node.base) != "array"
 
 
@@ -183,7 +207,10 @@ def _swallowing_signs(root: syntax.Syntax) -> Iterator[Objection]:
         if isinstance(node, syntax.Unary) and is_followed:
             reason = f"Khronos's parser applies this '{node.operator}' to everything on its right"
             yield Objection(reason, node)
-        children = node.children()
+        children = list(node.children())
+        is_product = isinstance(node, syntax.Chain) and node.operators[0] in "*/"
+        if is_product and not is_followed and isinstance(children[0], syntax.Unary):
+            children[0] = children[0].operand  # -(a * b) is (-a) * b
         if isinstance(node, syntax.Chain | syntax.Conditional | syntax.Unary):
             # A condition ends at 'else' anyway.
             ends = [children[-1], *children[1:2] * isinstance(node, syntax.Conditional)]

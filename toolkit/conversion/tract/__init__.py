@@ -5,18 +5,22 @@ from attrs import evolve
 from nnefkit.conversion import storage
 from nnefkit.conversion.common import retag
 from nnefkit.conversion.converter import Converter
-from nnefkit.conversion.tract import operations, sampling, windows
+from nnefkit.conversion.tract import extensions, operations, sampling, submodels, types, windows
 from nnefkit.nnef.graph import Graph, Node
 from nnefkit.nnef.legalizing import Change
 from nnefkit.nnef.rewriting import Rule
 from nnefkit.recurrent import expansion
 
 RULES = [
+    types.dimension_output,
     *(evolve(rule, purpose=operations.LACKS) for rule in expansion.RULES),
     *(storage.label, storage.file_for_tract, storage.codes_for_tract),
+    submodels.inline,
+    *extensions.RULES,
     *sampling.RULES,
     *windows.RULES,
     *operations.RULES,
+    *types.RULES,
     retag,
 ]
 _INPUT_ORDER = Rule(

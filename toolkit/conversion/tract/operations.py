@@ -5,32 +5,26 @@ from typing import Any
 
 from nnefkit.conversion.common import (
     expanded,
-    inlined,
     padded_by_index,
     plain_slice,
     reads_alike,
     reflects_too_far,
-    with_explicit_casts,
+    stable_softplus,
 )
 from nnefkit.conversion.converter import Converter, rule
 from nnefkit.nnef import dims
 from nnefkit.nnef.dims import Dim
-from nnefkit.nnef.facts import INT64, dtype_named
-from nnefkit.nnef.graph import map_operands
-from nnefkit.nnef.operation import Literal, Operation
+from nnefkit.nnef.facts import dtype_named
+from nnefkit.nnef.operation import Operation
 from nnefkit.nnef.values import Tensor
 from nnefkit.registry.standard import REGISTRY as STANDARD
-from nnefkit.registry.standard.activations import Elu, Softplus
-from nnefkit.registry.standard.binary import Binary, Select
-from nnefkit.registry.standard.convolution import Filtering
-from nnefkit.registry.standard.joining import Split, Stack
-from nnefkit.registry.standard.products import MatMul
+from nnefkit.registry.standard.activations import Elu
+from nnefkit.registry.standard.joining import Split
 from nnefkit.registry.standard.reductions import Reduction
 from nnefkit.registry.standard.shapes import Reshape
 from nnefkit.registry.standard.slicing import Gather, Pad, Slice
 from nnefkit.registry.standard.sources import Cast, Constant, Update
 from nnefkit.registry.tract_core.indexing import TractGather
-from nnefkit.registry.tract_core.submodel import Submodel
 from nnefkit.registry.tract_core.types import TypedCast
 
 LACKS = "tract has no {op}"
@@ -49,9 +43,6 @@ BUILT_FROM_PARTS = (
 _ENDLESS = 2**31 - 1
 
 absent_compound = rule("expand-absent", *ABSENT_COMPOUNDS, purpose=LACKS)(expanded)
-softplus = rule(
-    "stable-softplus", Softplus, purpose="tract's softplus overflows to inf from 89 upward"
-)(expanded)
 
 
 @rule("expand-foreign", Operation, purpose=LACKS)
@@ -69,15 +60,6 @@ def troubled_compound(g: Converter, op: Operation, *operands: Any) -> Any:
     before = len(g.changes)
     results = expanded(g, op, *operands)
     return results if len(g.changes) > before else None
-
-
-@rule("inline-troubled-submodel", Submodel)
-def troubled_submodel(g: Converter, op: Submodel, inputs: list[Tensor]) -> Any:
-    trial = g.for_body(op.body)
-    trial.run()
-    if not trial.changes:
-        return None
-    return inlined(g, op.body, inputs, op.label)
 
 
 @rule("elu-alpha", Elu, purpose="tract ignores the alpha of elu")
@@ -183,42 +165,8 @@ def ascending_axes(g: Converter, op: Reduction, input: Tensor) -> Tensor | None:
     return None if axes == op.axes else g.apply(op.changed(axes=axes), input)
 
 
-@rule("literal", Literal)
-def literal(g: Converter, op: Literal) -> Tensor | None:
-    """A lone integer, which tract reads as a dimension."""
-    value = op.fact.value
-    if value is None or value.ndim or op.fact.tdim or op.fact.dtype.kind != "i":
-        return None
-    return g.tensor(int(value))
-
-
-@rule("integer-operand", Operation, purpose="tract reads a lone integer as a dimension")
-def integer_operand(g: Converter, op: Operation, *operands: Any) -> Any:
-    if g.source.dialect == "tract" or not (op.moves_data or isinstance(op, Select | Stack)):
-        return None
-    if not any(tensor.fact.tdim for tensor in g.node.inputs):
-        return None
-    typed = TypedCast(to="i64")
-    return g.add(
-        op, map_operands(lambda t: g.apply(typed, t) if t.fact.tdim else t, operands)
-    ).outputs
-
-
-@rule("mixed-types", Select, Stack, MatMul, Filtering, Binary, purpose="tract needs one type here")
-def mixed_types(g: Converter, op: Operation, *operands: Any) -> Any:
-    facts = [tensor.fact for tensor in g.node.inputs]
-    if isinstance(op, Binary) and not any(fact.tdim for fact in facts):
-        return None
-    if isinstance(op, Binary) and g.node.conversions and g.node.conversions[0].dtype == INT64:
-        return None
-    if isinstance(op, Filtering) and facts[0].dtype == facts[1].dtype:
-        return None
-    return with_explicit_casts(g, op, *operands)
-
-
 RULES = [
-    *(foreign, absent_compound, troubled_compound, troubled_submodel, softplus, elu, reciprocal),
+    *(foreign, absent_compound, troubled_compound, stable_softplus, elu, reciprocal),
     *(constant, update, cast, gather, split, slice_meaning, slice_bounds),
     *(pad_crop, pad_mirror, pad_replicate, empty_shape, ascending_axes),
-    *(literal, integer_operand, mixed_types),
 ]

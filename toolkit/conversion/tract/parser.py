@@ -2,13 +2,15 @@
 
 import re
 from collections.abc import Iterator
+from functools import cached_property
+from itertools import zip_longest
 
 from nnefkit.conversion.reading import Mend, Objection, Owner, Reader
-from nnefkit.conversion.tract.operations import ABSENT_COMPOUNDS
 from nnefkit.grammar import syntax
 from nnefkit.grammar.edits import Edit, removal
 from nnefkit.grammar.literals import spell_string
 from nnefkit.nnef.dumping import MISREAD_BY_TRACT
+from nnefkit.nnef.headings import TRACT_MARKER
 from nnefkit.nnef.text_model import REGISTRY_EXTENSION, TRACT_PREFIX
 from nnefkit.registry.declaration import Row
 
@@ -20,6 +22,14 @@ _UNEVALUATED = {
     syntax.Slice: "tract cannot evaluate a range of an array",
 }
 _TAKEN_AS_TENSORS = ("shape", "repeats", "begin", "end")
+_ARRAY_RESULTS = ("unstack", "split", "copy_n")
+# What tract's standard fragments are made of.
+_PARTS = (
+    *("add", "sub", "mul", "div", "pow", "lt", "select", "min", "max", "exp", "log", "abs", "sqr"),
+    *("sqrt", "box", "avg_pool", "max_pool_with_index", "conv", "deconv", "matmul", "sum_reduce"),
+    *("mean_reduce", "local_mean_normalization", "local_variance_normalization"),
+)
+_MIXED = "tract does not mix integers and scalars here"
 _ODD_BLANK = re.compile(r"""[\f\v]|#[^\r\n]*|"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'""")
 
 
@@ -36,11 +46,10 @@ class TractReader(Reader):
                 yield Objection(reason, node)
 
     def to_fragment(self, fragment: syntax.Fragment) -> Iterator[Objection]:
-        name, library = fragment.name.name, self.model.library
-        is_standard = library.find(name) and library.registry_of(name) is None
-        if fragment.body and is_standard and name not in ABSENT_COMPOUNDS:
+        name = fragment.name.name
+        if fragment.body and name in _PARTS:
             reason = f"tract's own operations would use this '{name}' too"
-            yield Objection(reason, fragment.name, certain=False)
+            yield Objection(reason, fragment.name, even_unused=True)
         for parameter in (*fragment.parameters, *fragment.results):
             for part in syntax.walk(parameter.type):
                 assert isinstance(part, syntax.TypeSpec)
@@ -51,7 +60,7 @@ class TractReader(Reader):
                     )
             for part in syntax.walk(parameter.default) if parameter.default else ():
                 if not self._is_literal(part, parameter.default):
-                    yield Objection("tract cannot parse this default", part, even_unused=True)
+                    yield Objection("tract cannot read this default", part, even_unused=True)
                 elif reason := self._expression(part, Owner(None, None)):
                     yield Objection(reason, part)
         for result in fragment.results if fragment.body else ():
@@ -69,9 +78,13 @@ class TractReader(Reader):
                 if blank[0] in "\f\v":
                     yield Mend("tract refuses this kind of blank", Edit(*blank.span(), " "))
 
+    @cached_property
+    def _registries(self) -> set[str]:
+        return {line.rest for line in self.document.extensions if line.name == REGISTRY_EXTENSION}
+
     def _is_literal(self, part: syntax.Syntax, whole: syntax.Syntax | None) -> bool:
         if isinstance(part, syntax.Sequence):
-            return part is whole
+            return part is whole and isinstance(part, syntax.Array)
         simple = syntax.Number | syntax.String | syntax.Logical | syntax.Unary | syntax.Name
         return isinstance(part, simple)
 
@@ -87,23 +100,23 @@ class TractReader(Reader):
             parts = value.items if isinstance(value, syntax.Sequence) else []
         else:
             called = self.signature(value) if isinstance(value, syntax.Call) else None
-            is_array = called and called.results[0].type.kind == "array" and self.changes_dialect
+            is_array = called is not None and called.name in _ARRAY_RESULTS
             if self.gives_several(value) or is_array:
                 return "tract cannot give several values one name"
             parts = [value]
         for part in parts:
-            is_array = isinstance(part, syntax.Array) or owner.kind_of(part) in ("array", "tuple")
+            is_array = isinstance(part, syntax.Array) and self.changes_dialect
             holds_tuples = isinstance(part, syntax.Sequence) and any(
                 isinstance(item, syntax.Tuple) for item in part.items
             )
-            if holds_tuples or is_array and self.changes_dialect:
+            if holds_tuples or is_array or owner.kind_of(part) in ("array", "tuple"):
                 return "tract makes a tensor of every assigned value"
         return None
 
     def _expression(self, node: syntax.Syntax, owner: Owner) -> str | None:
         match node:
             case syntax.Name(name=name) if MISREAD_BY_TRACT.match(self.spelling(node)):
-                is_number = name == "inf" and name not in owner.definitions | owner.kinds
+                is_number = name == "inf" and not owner.defines(name)
                 return None if is_number else f'tract cannot read the name {name}; i"{name}" works'
             case syntax.Number(spelling=spelling) if "E" in spelling and "." not in spelling:
                 return "tract needs a dot in a number with a capital E"
@@ -111,6 +124,9 @@ class TractReader(Reader):
                 return "tract reads quotes and backslashes in a string differently"
             case syntax.Tuple(parenthesized=False):
                 return "tract needs parentheses around a tuple"
+            case syntax.Array(items=items):
+                kinds = {self._number_kind(item, owner) for item in items}
+                return _MIXED if kinds == {"integer", "scalar"} else None
             case syntax.Unary() if not re.match(
                 r"-(\d|inf\b)", self.text[node.start : node.start + 5]
             ):
@@ -118,23 +134,29 @@ class TractReader(Reader):
             case syntax.Chain():
                 return self._chain(node, owner)
             case syntax.Subscript(base=base, index=index):
-                if isinstance(base, syntax.Subscript | syntax.String) or isinstance(
-                    index, syntax.Unary
-                ):
+                is_negative = isinstance(owner.value_of(index) or index, syntax.Unary)
+                if is_negative or isinstance(base, syntax.Subscript | syntax.String):
                     return "tract cannot evaluate this subscript"
             case syntax.Call():
                 return self._call(node, owner)
         return None
 
+    def _number_kind(self, node: syntax.Syntax, owner: Owner) -> str | None:
+        if isinstance(node, syntax.Unary):
+            node = node.operand
+        if isinstance(node, syntax.Number):
+            return "integer" if node.spelling.isdigit() else "scalar"
+        # Only the specification's dialect holds an argument to its parameter's type.
+        return owner.kind_of(node) if self.changes_dialect else None
+
     def _chain(self, node: syntax.Chain, owner: Owner) -> str | None:
         for operator in node.operators:
             if operator in ("&&", "||", "in"):
                 return f"tract cannot evaluate '{operator}'"
-        base = node.operands[0]
-        is_whole = isinstance(base, syntax.Number) and base.spelling.isdigit()
-        if "^" in node.operators and (is_whole or owner.kind_of(base) == "integer"):
+        kinds = [self._number_kind(operand, owner) for operand in node.operands[:2]]
+        if node.operators[0] == "^" and kinds[0] == "integer":
             return "tract has no power of integers"
-        return None
+        return _MIXED if set(kinds) == {"integer", "scalar"} else None
 
     def _call(self, call: syntax.Call, owner: Owner) -> str | None:
         name, signature = call.callee.name, self.signature(call)
@@ -150,11 +172,16 @@ class TractReader(Reader):
             return None
         given = [argument.name.name for argument in call.arguments if argument.name]
         in_order = [p.name for p in signature.parameters[len(call.arguments) - len(given) :]]
-        if isinstance(self.model.library.find(name), Row) and given != in_order[: len(given)]:
+        is_by_position = isinstance(self.model.library.find(name), Row) and in_order
+        if is_by_position and given[: len(in_order)] != in_order:
             return f"tract binds the operands of {name} by position, whatever they are called"
-        for argument in call.arguments:
-            parameter = signature.by_name.get(argument.name.name) if argument.name else None
-            if parameter is None or parameter.is_operand or parameter.type.kind != "array":
+        if name == "nearest_upsample" and TRACT_MARKER not in self._registries:
+            return f"tract has {name} only in the registry {TRACT_MARKER}"
+        for argument, parameter in zip_longest(call.arguments, signature.parameters):
+            if argument is None:
+                break
+            parameter = signature.by_name.get(argument.name.name) if argument.name else parameter
+            if parameter is None or parameter.type.kind != "array":
                 continue
             is_empty = argument.value == syntax.Array(0, 0, [])
             if (name, parameter.name) == ("slice", "stride") and is_empty:

@@ -18,7 +18,7 @@ from nnefkit.registry.standard.pooling import Pool
 from nnefkit.registry.standard.products import MatMul
 from nnefkit.registry.standard.reductions import ArgmaxReduce, MaxReduce, SumReduce
 from nnefkit.registry.standard.regions import AvgRoiPool, MaxRoiPool, RegionOperation, RoiResample
-from nnefkit.registry.standard.resizing import MultilinearUpsample, NearestUpsample, source_points
+from nnefkit.registry.standard.resizing import MultilinearUpsample, source_points
 from nnefkit.registry.standard.sampling import ArgmaxPool, Desample, Sample
 from nnefkit.registry.standard.slicing import Gather
 from nnefkit.registry.standard.sliding import acting
@@ -69,16 +69,6 @@ def desample(g: Converter, op: Desample, input: Tensor, index: Tensor) -> Tensor
     return g.squeeze(
         g.apply(spread, g.unsqueeze(g.move_axis(cells, -1, 0), 0), identity, 0.0), 0, 1
     )
-
-
-@rule("nearest-upsample", NearestUpsample, purpose=LACKS)
-def nearest_upsample(g: Converter, op: NearestUpsample, input: Tensor) -> Tensor:
-    for axis, factor in enumerate(op.steps):
-        if factor > 1:
-            single = g.unsqueeze(input, axis + 1)
-            copies = g.stretch(single, single.fact.with_extent(axis + 1, factor).shape)
-            input = g.merge_axes(copies, axis, 2)
-    return input
 
 
 @rule("multilinear-upsample", MultilinearUpsample, purpose=LACKS)
@@ -161,4 +151,4 @@ def _resampled(g: Converter, op: Any, rows: Tensor, start: Tensor, end: Tensor, 
 
 
 _RESIZERS = {AvgRoiPool.name: _means, MaxRoiPool.name: _maxima, RoiResample.name: _resampled}
-RULES = [argmax_pool, sample, desample, nearest_upsample, multilinear_upsample, regions]
+RULES = [argmax_pool, sample, desample, multilinear_upsample, regions]

@@ -5,27 +5,30 @@ from math import inf, prod
 from typing import Any
 
 import numpy as np
-from attrs import evolve
 
 from nnefkit.conversion.common import (
     amounts_of,
+    debox_normalize,
     has_empty_windows,
     swapped_channels,
     with_empty_windows,
+    without_spatial_axes,
 )
 from nnefkit.conversion.converter import Converter, rule
-from nnefkit.conversion.debox import normalized_debox
 from nnefkit.nnef import dims
 from nnefkit.nnef.values import Tensor
-from nnefkit.registry.standard.binary import ADD, DIV
-from nnefkit.registry.standard.convolution import Conv, Deconv, Filtering
+from nnefkit.registry.standard.activations import Clamp, LeakyRelu, Relu
+from nnefkit.registry.standard.binary import ADD, DIV, Binary
+from nnefkit.registry.standard.convolution import Conv, Deconv
 from nnefkit.registry.standard.pooling import Box, Debox, Pool
 from nnefkit.registry.standard.sampling import IndexedMaxPool, MaxPool
-from nnefkit.registry.standard.sliding import acting, inside_counts
+from nnefkit.registry.standard.sliding import acting, inside_counts, margins
 from nnefkit.registry.standard.windows import Window
 from nnefkit.registry.tract_core.quantized import QuantizedConv
 
 _PLAIN_BORDERS = ("constant", "ignore")
+_PRODUCTS = ("matmul", "linear", "conv", "separable_conv", "tract_core_einsum")
+_MOST_FUSED = 32
 _BORDER = "tract aborts on {op} with negative padding or with a border that repeats items"
 _REVERSE = "tract refuses or ignores this border, padding or output_shape of {op}"
 
@@ -40,16 +43,6 @@ def _pads(windows: Sequence[Window]) -> bool:
 
 def _unpadded(windows: Sequence[Window]) -> dict[str, Any]:
     return {"border": "constant", "padding": ((0, 0),) * len(windows)}
-
-
-@rule("conv-rank-2", Filtering, purpose="tract needs a spatial axis for {op}")
-def without_spatial_axes(g: Converter, op: Any, input: Tensor, filter: Tensor, bias: Tensor) -> Any:
-    if input.fact.rank > 2:
-        return None
-    wider = op.changed(padding=((0, 0),))
-    if isinstance(op, Deconv):
-        wider = wider.changed(output_shape=(), groups=op.group_count(input.fact, filter.fact))
-    return g.squeeze(g.apply(wider, g.unsqueeze(input, 2), g.unsqueeze(filter, 2), bias), 2)
 
 
 @rule("conv-border", Conv, purpose=_BORDER)
@@ -102,41 +95,12 @@ def _reverses_alike(op: Deconv | Debox, windows: Sequence[Window], input: Tensor
 
 
 def _with_margins(
-    g: Converter, input: Tensor, windows: Sequence[Window], border: str
+    g: Converter, input: Tensor, windows: list[Window], border: str
 ) -> tuple[Tensor, list[Window]]:
-    """A reverse operation's input with as much border as reaches the result, and its windows."""
     if border in _PLAIN_BORDERS:
-        return input, list(windows)
-    margins, wider = [], []
-    for window in windows:
-        sides, step = g.fixed((window.before, window.after)), window.stride
-        before, after = (max((window.span - 1 - side) // step, 0) for side in sides)
-        margins.append((before, after))
-        wider.append(evolve(window, before=sides[0] + before * step, after=sides[1] + after * step))
-    return g.pad(input, margins, border), wider
-
-
-def _split_padding(g: Converter, windows: Sequence[Window]) -> tuple[Any, Any]:
-    """What a reverse operation crops of its result, and the zeros that it adds to it."""
-    pairs = [g.fixed(pair) for pair in amounts_of(windows)]
-    return tuple(tuple((max(s * a, 0), max(s * b, 0)) for a, b in pairs) for s in (1, -1))  # type: ignore[return-value]
-
-
-def _reversed(
-    g: Converter, op: Any, windows: Sequence[Window], first_axis: int, input: Tensor, *others: Any
-) -> Tensor:
-    """A reverse operation with explicit padding, a constant border and no output_shape."""
-    input, windows = _with_margins(g, input, windows, op.border)
-    cropped, zeros = _split_padding(g, windows)
-    whole = [
-        w.reverse_count(n) + w.before + w.after
-        for w, n in zip(windows, input.fact.shape, strict=True)
-    ]
-    if any(dims.at_least(a + b, n) for (a, b), n in zip(cropped, whole, strict=True)):
-        # tract cannot crop everything away, which is asked where the zeros are all that is left.
-        cropped, zeros = ((0, 0),) * len(windows), [(-a, -b) for a, b in amounts_of(windows)]
-    plain = op.changed(border="constant", padding=cropped[first_axis:], output_shape=())
-    return g.pad(g.apply(plain, input, *others), zeros)
+        return input, windows
+    amounts, wider = margins(windows)
+    return g.pad(input, amounts, border), wider
 
 
 @rule("deconv-geometry", Deconv, purpose=_REVERSE)
@@ -145,26 +109,47 @@ def deconv_geometry(g: Converter, op: Deconv, input: Tensor, filter: Tensor, bia
     if _reverses_alike(op, windows[2:], input):
         return None
     (groups,) = g.fixed([op.group_count(input.fact, filter.fact)])
-    op = op.changed(groups=groups)
-    if op.border == "constant" and not _crops(windows) or _is_zero(bias):
-        return _reversed(g, op, windows, 2, input, filter, bias)
-    result = _reversed(g, op, windows, 2, input, filter, 0.0)
+    input, windows = _with_margins(g, input, windows, op.border)
+    padding = tuple(map(g.fixed, amounts_of(windows)))
+    plain = op.changed(border="constant", padding=padding[2:], output_shape=(), groups=groups)
+    if not _crops(windows):
+        return g.apply(plain, input, filter, bias)
+    # Negative padding asks for items that no window reaches, which hold the bias alone.
+    whole = g.apply(plain.changed(**_unpadded(windows[2:])), input, filter, 0.0)
+    result = g.pad(whole, [(-before, -after) for before, after in padding])
     return g.apply(ADD, result, g.reshape(bias, (1, dims.volume(bias.fact.shape))))
 
 
-def _is_zero(tensor: Tensor) -> bool:
-    return tensor.fact.value is not None and not tensor.fact.value.any()
-
-
-debox_normalize = rule("debox-normalize", Debox, purpose="tract ignores 'normalize' of debox")(
-    normalized_debox
-)
+def _as_box(g: Converter, op: Debox, input: Tensor) -> Tensor:
+    """Spreading items over windows is summing windows over the items with zeros between them."""
+    input, windows = _with_margins(g, input, op.windows(input.fact), op.border)
+    for axis, window in enumerate(windows):
+        if window.stride > 1:
+            spaced = g.pad_axis(g.unsqueeze(input, axis + 1), axis + 1, (0, window.stride - 1))
+            input = g.merge_axes(spaced, axis, 2)
+    padding: Any = tuple(
+        g.fixed((w.span - 1 - w.before, w.span - w.stride - w.after)) for w in windows
+    )
+    return g.apply(Box(size=op.size, padding=padding, dilation=op.dilation), input)
 
 
 @rule("debox-geometry", Debox, purpose=_REVERSE)
 def debox_geometry(g: Converter, op: Debox, input: Tensor) -> Tensor | None:
-    windows = op.windows(input.fact)
-    return None if _reverses_alike(op, windows, input) else _reversed(g, op, windows, 0, input)
+    return None if _reverses_alike(op, op.windows(input.fact), input) else _as_box(g, op, input)
+
+
+@rule("debox-after-product", Debox, purpose="tract's optimizer fails on debox after a product")
+def debox_after_product(g: Converter, op: Debox, input: Tensor) -> Tensor | None:
+    """tract fuses arithmetic into a product, and wrongly so the multiplication in its debox."""
+    pending, seen = [input], set()
+    while pending and len(seen) < _MOST_FUSED:
+        if (node := g.producers.get(pending.pop())) and node not in seen:
+            seen.add(node)
+            if node.op.name in _PRODUCTS:
+                return _as_box(g, op, input)
+            if node.op.moves_data or isinstance(node.op, Binary | Relu | Clamp | LeakyRelu):
+                pending += node.inputs
+    return None
 
 
 @rule("max-pool-index", IndexedMaxPool, purpose="tract counts the index over the whole plane")
@@ -216,7 +201,7 @@ def _padded_first(g: Converter, op: Box | MaxPool, input: Tensor) -> Tensor:
     if not op.normalize:
         return total
     counts = inside_counts(windows, g.fixed(shape))
-    return g.apply(DIV, total, g.constant(counts, input.fact.dtype))
+    return g.apply(DIV, total, g.beside(counts, total))
 
 
 @rule("pool-empty-mean", Box, purpose="tract has no mean for a window of padding alone")
@@ -259,6 +244,13 @@ RULES = [
         deconv_filter,
         deconv_geometry,
     ),
-    *(debox_normalize, debox_geometry, max_pool_index, pool_border, max_pool_zeros),
+    *(
+        debox_normalize,
+        debox_geometry,
+        debox_after_product,
+        max_pool_index,
+        pool_border,
+        max_pool_zeros,
+    ),
     *(max_pool_empty, empty_mean, leading_axes),
 ]

@@ -1,0 +1,39 @@
+"""Generated graphs of standard operations, from either dialect to either peer."""
+
+import nnef
+import pytest
+
+from peers import converted, parsed_by_khronos, run_in_peer, warned
+from standard_graphs import standard_graph
+from support import assert_same
+
+SEEDS = range(30)
+# Khronos's shape inference refuses valid uses of these, and its interpreter lacks them.
+MISJUDGED = {"sample", "avg_roi_pool", "max_roi_pool", "roi_resample", "max_roi_align"}
+
+
+@pytest.mark.parametrize("dialect", ["khronos", "tract"])
+@pytest.mark.parametrize("seed", SEEDS)
+def test_tract_computes_the_same(seed, dialect):
+    model, inputs = standard_graph(seed, dialect)
+    result = converted(model, "tract", inputs, atol=1e-4)
+    assert result.to_dialect("tract").dumps() == result.dumps()
+    if not warned(model, "tract"):
+        assert set(model.dumps().splitlines()) <= set(result.dumps().splitlines())
+
+
+@pytest.mark.parametrize("dialect", ["khronos", "tract"])
+@pytest.mark.parametrize("seed", [seed + 1000 for seed in SEEDS])
+def test_khronos_accepts_it_and_computes_the_same_where_it_runs(seed, dialect):
+    model, inputs = standard_graph(seed, dialect)
+    result = converted(model, "khronos", inputs, atol=1e-4, run=False)
+    graph = parsed_by_khronos(result)
+    if MISJUDGED & {operation.name for operation in graph.operations}:
+        return
+    nnef.infer_shapes(graph)
+    try:
+        outputs = run_in_peer(result, inputs)
+    except ValueError as error:
+        assert "not implemented" in str(error)
+    else:
+        assert_same(outputs, model.run(inputs), atol=1e-4)

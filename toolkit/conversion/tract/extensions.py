@@ -1,0 +1,53 @@
+"""tract's own operations, in the cases where tract fails on them or computes other numbers."""
+
+from typing import Any
+
+import numpy as np
+
+from nnefkit.conversion.common import expanded
+from nnefkit.conversion.converter import Converter, rule
+from nnefkit.nnef.operation import Operation
+from nnefkit.nnef.values import Tensor
+from nnefkit.registry.tract_core.indexing import GatherNd, ScatterNd
+from nnefkit.registry.tract_core.scan import Scan
+
+old_matmul = rule("core-matmul", "tract_core_matmul", purpose="tract gives {op} a wrong shape")(
+    expanded
+)
+
+
+@rule("reverse-lookup", "tract_onnx_ml_reverse_lookup")
+def reverse_lookup(g: Converter, *_: Any) -> None:
+    raise g.refusal("tract cannot load it")
+
+
+@rule("attention-mask", "tract_transformers_sdpa", purpose="tract misreads this mask of {op}")
+def attention_mask(g: Converter, op: Operation, *operands: Any) -> Any:
+    q, k, _, mask = operands
+    if mask is None:
+        return None
+    is_whole = mask.fact.shape[-2:] == (q.fact.shape[-2], k.fact.shape[-2])
+    return None if is_whole and mask.fact.dtype.kind == "f" else op.expand(g, *operands)
+
+
+@rule("negative-rows", GatherNd, ScatterNd, purpose="tract takes no negative indices in {op}")
+def negative_rows(
+    g: Converter, op: Operation, input: Tensor, indices: Tensor, *others: Tensor
+) -> Any:
+    rows = g.content(indices)
+    if rows is None or not (rows < 0).any():
+        return None
+    first = op.batch_dims if isinstance(op, GatherNd) else 0
+    extents = g.fixed(input.fact.shape[first : first + rows.shape[-1]])
+    return g.apply(op, input, g.constant(np.where(rows < 0, rows + extents, rows)), *others)
+
+
+@rule("scan", Scan)
+def scan(g: Converter, op: Scan, inputs: list[Tensor]) -> None:
+    if any(output.step < -1 and not output.last for output in op.outputs):
+        raise g.refusal("tract misplaces an output that is joined backward in chunks")
+    if any(isinstance(node.op, Scan) for node in op.body.nodes):
+        raise g.refusal("tract miscomputes a scan inside a scan")
+
+
+RULES = [old_matmul, reverse_lookup, attention_mask, negative_rows, scan]
