@@ -1,32 +1,41 @@
 """What follows from the changes: shapes, costs, and faults."""
 
 from nnefkit.grammar.errors import Diagnostic
+from nnefkit.nnef.facts import Fact
 from nnefkit.nnef.values import Tensor
 from nnefkit.review.changes import Change, Difference, Summary
 from nnefkit.review.comparison import Comparison
 from nnefkit.review.costs import costs
 from nnefkit.review.inferred import Inferred
 from nnefkit.review.pairing import NONE
-from nnefkit.review.steps import Step
+from nnefkit.review.steps import Ref, Step
+
+_WIRING = ("added", "removed", "rewired")
 
 
 def blame_shapes(comparison: Comparison, old: Inferred, new: Inferred) -> None:
     """Give each tensor whose shape or type has changed to the one change that caused it."""
     causes: dict[int, Change] = {}
     reshaped: set[int] = set()
-    for b, step in enumerate(new.body.steps):
-        own = next(filter(_may_reshape, comparison.at.get(b, ())), None)
+    for b, (a, step) in enumerate(zip(comparison.backward, new.body.steps, strict=True)):
+        changes = list(filter(_may_reshape, comparison.at.get(b, ())))
         sources = [ref.step for ref in step.refs if ref.step in causes]
-        inherited = next((causes[source] for source in sources if source in reshaped), None)
-        cause = inherited or own or (causes[sources[0]] if sources else None)
-        if cause is None:
+        if not changes and not sources:
             continue
-        causes[b], a = cause, comparison.backward[b]
+        operands = _facts(new, step.refs)
+        same_operands = a != NONE and _facts(old, old.body.steps[a].refs) == operands
+        is_explained = same_operands and None not in operands
+        inherited = [] if is_explained else [causes[s] for s in sources if s in reshaped]
+        # An edit of the wiring comes first if it brought other shapes, and last if it did not.
+        changes.sort(key=lambda change: (change.kind in _WIRING) == same_operands)
+        # Failing those, a value has changed on which a shape depends.
+        causes[b] = cause = [*inherited, *changes, *(causes[s] for s in sources)][0]
         pairs = [] if a == NONE else _known_pairs(old.results(a), new.results(b))
         changed = [(result, x, y) for result, x, y in pairs if x != y]
-        if changed or inherited and not pairs:
+        adds_a_shape = a == NONE and operands and _facts(new, [Ref(b)])[0] not in operands
+        if changed or adds_a_shape or inherited and not pairs:
             reshaped.add(b)
-        if step.role == "call" or step.role == "output" and comparison.at.get(b) and not inherited:
+        if step.role == "call" or step.role == "output" and changes and not inherited:
             cause.shapes += [Difference(_name(step, result), x, y) for result, x, y in changed]
 
 
@@ -82,6 +91,10 @@ def fault_change(old: Inferred, new: Inferred) -> Change | None:
 
 def _may_reshape(change: Change) -> bool:
     return change.kind != "weights" or bool(change.arguments)
+
+
+def _facts(side: Inferred, refs: list[Ref]) -> list[Fact | None]:
+    return [tensor.fact if tensor else None for tensor in map(side.tensor, refs)]
 
 
 def _known_pairs(old: list[Tensor | None], new: list[Tensor | None]) -> list[tuple[int, str, str]]:

@@ -54,6 +54,21 @@ def test_shapes_are_blamed_on_a_removed_step():
     assert (change.kind, [shape.name for shape in change.shapes]) == ("removed", ["r", "y"])
 
 
+@pytest.mark.parametrize(
+    "inserted, edits, cause",
+    [
+        ("i = exp(pre); j = sin(i);", [STRIDED], "c"),
+        ("i = tile(pre, repeats = [1, 1, 2]); j = sin(i);", [], "i"),
+        ("i = tile(pre, repeats = [1, 1, 2]); j = sin(i);", [("(0, 0)", "(0, 1)")], "i"),
+        ("i = unsqueeze(pre, axes = [0]); j = squeeze(i, axes = [0]);", [STRIDED], "c"),
+    ],
+)
+def test_shapes_are_blamed_on_an_added_step_only_if_it_changed_them(inserted, edits, cause):
+    new = network(("c = conv(pre", f"{inserted} c = conv(j"), *edits)
+    blamed = {c.new: [shape.name for shape in c.shapes] for c in diff(network(), new).changes}
+    assert {name: shapes for name, shapes in blamed.items() if shapes} == {cause: ["c", "r", "y"]}
+
+
 def test_many_retrained_tensors_are_a_table_with_the_worst_first():
     def model(scale):
         body = "".join(f"w{i} = variable(shape = [4], label = 'w{i}');" for i in range(14))
