@@ -70,6 +70,9 @@ class Definition(Protocol):
     @property
     def is_input(self) -> bool: ...
 
+    @property
+    def declaring(self) -> tuple[str, ...]: ...
+
     def deserialize(self, call: Call) -> "tuple[Operation, Sequence[Operand]]": ...
 
 

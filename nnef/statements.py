@@ -50,14 +50,13 @@ class Statements(Lookup):
             return operators.built_in(name, value, self.budget.spend_items)
         operation = None if name in self.fragments else self.operation(name, node.callee)
         was_declaring = self.declaring_symbols
-        self.declaring_symbols |= bool(operation and operation.is_input)
+        declaring = was_declaring or bool(operation and operation.is_input)
+        arguments = []
         try:
-            arguments = [
-                Argument(
-                    a.name.name if a.name else None, self.evaluate(a.value, scope), self.span(a)
-                )
-                for a in node.arguments
-            ]
+            for a in node.arguments:
+                key = a.name.name if a.name else None
+                self.declaring_symbols = declaring or bool(operation and key in operation.declaring)
+                arguments.append(Argument(key, self.evaluate(a.value, scope), self.span(a)))
         except Error as error:
             raise (operation and self.unquoted(node, operation.signature, error)) or error from None
         finally:

@@ -82,8 +82,9 @@ def literal_fact(value: Value, dialect: Dialect) -> Fact | None:
     names = {_KINDS.get(kind) for kind in kinds}
     if None in names:
         raise Error("the rows of an array used as a tensor must have the same length", "shape")
-    name = "scalar" if names <= {"scalar", "integer"} and names != {"integer"} else names.pop()
-    if name is None or name != "scalar" and names or name == "scalar" and Symbolic in kinds:
+    names = {"scalar"} if names <= {"scalar", "integer"} and names != {"integer"} else names
+    name = names.pop()
+    if name is None or names or name == "scalar" and Symbolic in kinds:
         raise Error("the items of an array used as a tensor must have one type", "type")
     if Symbolic in kinds:
         return Fact(INT64, items.shape, None, True, True, items)

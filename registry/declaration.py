@@ -44,6 +44,8 @@ class Primitive(Operation):
     parameter_order: ClassVar[tuple[str, ...]] = ()
     """Where the parameters do not come as operands first, then attributes."""
     generic_default: ClassVar[str | None] = None
+    declaring: ClassVar[tuple[str, ...]] = ()
+    """The arguments in which, as in an input's shape, tract takes a new name for a symbol."""
     handles_grids: ClassVar[bool] = False
     """`infer` and the kernel take quantized operands as they are."""
 

@@ -53,6 +53,8 @@ class Rounded(Quantized):
 def adapt(op: Operation, facts: Sequence[Fact]) -> Operation:
     if isinstance(op, Nested):
         raise Error(f"{op.name} cannot read an input that graph.quant rounds", "unsupported")
+    if any(type(fact.grid) is Grid for fact in facts):
+        raise Error(f"{op.name} can read quantized codes only in tract's dialect", "unsupported")
     return op if isinstance(op, Unmark) else wrap(op)
 
 

@@ -96,6 +96,7 @@ class DynSlice(Primitive):
     """The `len` items from `start` up to `end` on an axis, where those bounds are tensors."""
 
     runs_unbound = True  # tract makes up a symbol for `len` where only the bounds tell it
+    declaring = ("len",)
     len: Dim
     axis: int
 

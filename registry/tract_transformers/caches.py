@@ -65,6 +65,7 @@ def _rounded(items: Array, axis: int, highest: int) -> Array:
 @primitive()
 class Cache(Primitive, Stateful[Array]):
     runs_unbound = True
+    declaring = ("past_sequence_shape", "input_sequence_shape")
     name_: str
     axis: int
     datum_type: str

@@ -75,7 +75,7 @@ def test_two_unknown_lengths_are_not_taken_to_be_equal():
 def test_a_slice_between_inputs_tells_its_symbol():
     body = "y = tract_core_dyn_slice(x, a, b, len = L, axis = 1);"
     inputs = {"x": X, "a": np.array(1), "b": np.array(4)}
-    model = tract_model(body, inputs, header="extension tract_symbol L;")
+    model = tract_model(body, inputs).flatten()  # tract does not declare the symbols it makes up
     np.testing.assert_array_equal(model.run(inputs)["y"], X[:, 1:4])
 
 
