@@ -1,5 +1,6 @@
 """Four pretrained networks, against tract, onnxruntime and their bare matrix products."""
 
+import gc
 import subprocess
 import sys
 from collections.abc import Callable, Iterator
@@ -38,6 +39,7 @@ def measure(*names: str) -> Iterator[Comparison]:
             limit = at_most if peer == "tract" and cores() == 1 else None
             yield Comparison(title, ours, peer, theirs, limit)
         if cores() == 1:
+            yield _first_run(title, folder)
             yield _memory(title, folder)
 
 
@@ -49,9 +51,24 @@ def exported(name: str) -> Path:
     return folder
 
 
+def _in_tract(folder: Path) -> tract.Runnable:
+    return tract.nnef().with_tract_transformers().load(folder / "nnef").into_runnable()
+
+
+def _first_run(title: str, folder: Path) -> Comparison:
+    inputs = dict(np.load(folder / "inputs.npz"))
+
+    def ours() -> None:
+        nnefkit.load(folder / "nnef").run(inputs)
+        gc.collect()  # or the next round would find its packed weights ready
+
+    times = in_turns({"ours": ours, "tract": lambda: _in_tract(folder).run([*inputs.values()])}, 3)
+    return Comparison(f"{title}: load and first run", times["ours"], "tract", times["tract"])
+
+
 def _times(folder: Path) -> dict[str, Sample]:
     model, inputs = nnefkit.load(folder / "nnef"), dict(np.load(folder / "inputs.npz"))
-    runnable = tract.nnef().with_tract_transformers().load(folder / "nnef").into_runnable()
+    runnable = _in_tract(folder)
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = cores()
     # Threads that spin after a run would take time from the next contender.

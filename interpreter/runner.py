@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from nnefkit.interpreter.planner import Planner
 
 Shapes = tuple[tuple[int, ...], ...]
-MOST_PLANS = 16
+MOST_PLANS = 64
 _CACHED_ITEMS = 1 << 13
 # numpy copies a broadcast operand into buffers of this many items, unless its rows are as long.
 _BUFFERED_ITEMS = 1024

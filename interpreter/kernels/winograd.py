@@ -59,7 +59,7 @@ def convolution(
     side = _side_for(shape) or 2
     span, (into, of_filter, back) = side + 2, _transforms(side)
     filters = of_filter @ op.weights().transpose(2, 3, 1, 0).reshape(9, -1)
-    panels = blas.Panels(filters.astype(FLOAT32).reshape(-1, inputs, outputs))
+    panels = blas.Panels(filters.reshape(-1, inputs, outputs))
     bias = op.bias.astype(FLOAT32)
     rows, columns = (-(-extent // side) for extent in (height, width))
     (top, bottom), (left, right) = op.padding
@@ -119,6 +119,6 @@ def _transforms(side: int) -> tuple[Array, Array, Array]:
     into, of_filter = np.round(into * scales, 9), powers(3) / scales
     return (
         np.kron(into, into).astype(FLOAT32),
-        np.kron(of_filter, of_filter),
+        np.kron(of_filter, of_filter).astype(FLOAT32),
         np.kron(back, back).astype(FLOAT32),
     )
