@@ -20,6 +20,7 @@ from nnefkit.nnef.files import (
     GRAPH,
     QUANT,
     Files,
+    decode,
     is_litter,
     loose_name,
     paths_named_in,
@@ -90,8 +91,14 @@ def _save_folder(files: Files, folder: Path) -> None:
             f"this is a file; a model is saved as a folder, or as {', '.join(ARCHIVE_SUFFIXES)}"
         )
         raise Error(message, "file", path=folder)
-    changed = {path: b for path, b in files.blobs.items() if not _holds(folder, path, b)}
-    stale = [path for path in _old_model_files(folder) if path not in files.blobs]
+    stale = _stale_files(files, folder)
+    # Where letter case is ignored, removing a stale file would remove its namesake too.
+    namesakes = set(map(loose_name, stale))
+    changed = {
+        path: blob
+        for path, blob in files.blobs.items()
+        if not _holds(folder, path, blob) or loose_name(path) in namesakes
+    }
     if QUANT in stale and not (folder / GRAPH).exists():
         message = "this file belongs to no model, and would change the numbers of the one saved"
         raise Error(message, "file", path=folder / QUANT)
@@ -126,12 +133,16 @@ def _holds(folder: Path, path: str, blob: Blob) -> bool:
     return all(bytes(old) == bytes(new) for old, new in pairs)
 
 
-def _old_model_files(folder: Path) -> list[str]:
-    """The quantization and weights of the model that a folder holds now."""
+def _stale_files(new: Files, folder: Path) -> list[str]:
+    """The quantization and weights of the folder's present model that the new one does without.
+
+    A weight that the new graph names but lacks stays: it may be the only copy.
+    """
     text = (folder / GRAPH).read_text("utf-8", "replace") if (folder / GRAPH).is_file() else ""
-    files = files_beside(folder / GRAPH, text)
-    paths = [QUANT, *(files.tensor_path(label) for label in paths_named_in(text, "label"))]
-    return [path for path in dict.fromkeys(paths) if path and path in files.blobs]
+    old, named = files_beside(folder / GRAPH, text), paths_named_in(decode(new.blobs[GRAPH]).text)
+    kept = {*new.blobs, *(old.tensor_path(label) for label in named if not new.tensor_path(label))}
+    paths = [QUANT, *(old.tensor_path(label) for label in paths_named_in(text, "label"))]
+    return [p for p in dict.fromkeys(paths) if p and p in old.blobs and p not in kept]
 
 
 def _write_all(blobs: dict[str, Blob], staged: Path, folder: Path) -> None:

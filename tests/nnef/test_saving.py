@@ -190,3 +190,16 @@ def test_a_file_changed_after_loading_is_noticed(tmp_path):
     (tmp_path / "w/a.dat").write_bytes(b"other")
     with pytest.raises(nnefkit.Error, match="changed since"):
         model.run({})
+
+
+def test_saving_a_text_without_its_weights_keeps_those_that_are_there(tmp_path):
+    model = model_with(a=1, b=2)
+    model.save(tmp_path)
+    nnefkit.loads(model.dumps().replace("add(", "sub(")).save(tmp_path)
+    assert result(tmp_path) == -1
+
+
+def test_a_label_may_change_its_letter_case(tmp_path):
+    model_with(a=1, b=2).save(tmp_path)
+    model_with(A=1, b=2).save(tmp_path)
+    assert sorted(os.listdir(tmp_path / "w")) == ["A.dat", "b.dat"] and result(tmp_path) == 3
