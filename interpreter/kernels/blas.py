@@ -69,8 +69,9 @@ def multiply_weights(weights: Array, right: Array, out: Array) -> None:
 
 
 def fastest_width(columns: int) -> int:
-    """Up to a panel, tiles are fastest with 16, 32 or 64 columns."""
-    return 1 << (columns - 1).bit_length() if columns > 8 and tiles_pay() else columns
+    """A panel of 16, 32 or 64 columns takes less time than a somewhat narrower one."""
+    step = 1 if columns <= 8 or not tiles_pay() else 16 if columns <= 16 else 32
+    return columns + -columns % step
 
 
 def _parts_of(matrix: Array, deepest: int, keep: Callable[[Array], Array]) -> list[Part]:

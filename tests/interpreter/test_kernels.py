@@ -77,7 +77,7 @@ def test_what_a_convolution_absorbs(body, steps, odd):
     assert_as_reference(model, inputs)
 
 
-@pytest.mark.parametrize("rows", [1, 2, 70, 300])
+@pytest.mark.parametrize("rows", [1, 2, 12, 64, 70, 300])
 @pytest.mark.parametrize(("depth", "columns"), [(8, 5), (1400, 50), (260, 301)])
 @pytest.mark.parametrize("turned", ["true", "false"])
 def test_product_with_weights(rows, depth, columns, turned, either_blas):
