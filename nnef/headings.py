@@ -27,7 +27,7 @@ def extension_edits(
     if new.dialect == "tract":
         needed = {(REGISTRY_EXTENSION, TRACT_MARKER): None} | needed
     assertions = {a.span.start: a for a in old.assertions if a.span}
-    staying, going, present = [], [], set()
+    staying, going, present = list[syntax.Extension](), list[syntax.Extension](), set()
     for extension in document.extensions:
         name, rest = extension.name, extension.rest
         line = (name, str(assertions[extension.start]) if extension.start in assertions else rest)

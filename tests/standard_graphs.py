@@ -115,7 +115,8 @@ def slicing(d):
     axes = d.axes()[:2]
     begin, end = d.numbers(len(axes), -6, 5), d.numbers(len(axes), -6, 7)
     stride = d.rng.choice(["", f", stride = {d.rng.choices([1, 2, -1, -2, 3], k=len(axes))}"])
-    return f"slice({d.x}, axes = {axes}, begin = {begin}, end = {end}{stride})"
+    x = d.rng.choice([d.x, f"reshape({d.x}, shape = {d.shape[::-1]})"])
+    return f"slice({x}, axes = {axes}, begin = {begin}, end = {end}{stride})"
 
 
 def padding(d):

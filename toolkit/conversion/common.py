@@ -8,7 +8,7 @@ import numpy as np
 from nnefkit.conversion.converter import Converter, rule
 from nnefkit.nnef import dims, patterns
 from nnefkit.nnef.dims import Dim
-from nnefkit.nnef.facts import BOOL, Dialect
+from nnefkit.nnef.facts import BOOL, Array, Dialect
 from nnefkit.nnef.graph import Graph, map_operands
 from nnefkit.nnef.operation import Operation
 from nnefkit.nnef.values import Tensor
@@ -19,7 +19,7 @@ from nnefkit.registry.standard.convolution import Deconv, Filtering
 from nnefkit.registry.standard.pooling import Debox
 from nnefkit.registry.standard.shapes import Transpose
 from nnefkit.registry.standard.slicing import Pad, Slice
-from nnefkit.registry.standard.sliding import inside_counts
+from nnefkit.registry.standard.sliding import acting, inside_counts
 from nnefkit.registry.standard.sources import Variable
 from nnefkit.registry.standard.windows import Window, padded
 from nnefkit.registry.tract_core.submodel import Submodel
@@ -93,6 +93,8 @@ def inlined(g: Converter, body: Graph, inputs: Sequence[Tensor], folder: str = "
 def plain_slice(op: Slice, shape: dims.Shape, dialect: Dialect) -> Slice:
     """The same slice with bounds that lie on the axes, in a dialect's terms."""
     begins, ends = [], []
+    begin: Dim
+    end: Dim
     for axis, (first, count, step) in op.ranges(shape).items():
         last = first + (count - 1) * step
         if count == 0:
@@ -153,6 +155,9 @@ def swapped_channels(g: Converter, filter: Tensor, groups: int) -> Tensor:
 def debox_normalize(g: Converter, op: Debox, input: Tensor) -> Tensor | None:
     if not op.normalize:
         return None
+    if op.border == "ignore":
+        result = g.node.output.fact.shape
+        g.require_table(*g.fixed([result[axis] for axis, _ in acting(op.windows(input.fact))]))
     volumes = g.beside(op.volumes(input.fact.shape), input)
     return g.apply(DIV, g.apply(op.changed(normalize=False), input), volumes)
 
@@ -161,12 +166,26 @@ def amounts_of(windows: Sequence[Window]) -> tuple[tuple[Dim, Dim], ...]:
     return tuple((window.before, window.after) for window in windows)
 
 
-def has_empty_windows(windows: Sequence[Window], shape: dims.Shape) -> bool:
-    """Whether some window lies wholly in the padding."""
-    extents = dims.concrete(shape)
-    return extents is not None and not all(
-        inside_counts([window], [extent]).all()
-        for window, extent in zip(windows, extents, strict=True)
+def cells_inside(g: Converter, windows: Sequence[Window], shape: dims.Shape) -> Array:
+    """How many cells of each window are no padding, to broadcast as in numpy."""
+    moving = acting(windows)
+    g.require_table(*(window.count(shape[axis]) for axis, window in moving))
+    extents = dict(zip(dict(moving), g.fixed([shape[axis] for axis, _ in moving]), strict=True))
+    return inside_counts(windows, [extents.get(axis, 1) for axis in range(len(shape))])
+
+
+def has_empty_windows(g: Converter, windows: Sequence[Window], shape: dims.Shape) -> bool:
+    """Whether some window lies wholly in the padding. With symbols, none is taken to."""
+
+    def is_possible(window: Window, extent: Dim) -> bool:
+        widest = dims.maximum(window.before, window.after)
+        return bool(dims.at_least(widest, window.span)) or dims.negative(extent - window.dilation)
+
+    return any(
+        isinstance(extent, int)
+        and is_possible(window, extent)
+        and not cells_inside(g, [window], (extent,)).all()
+        for window, extent in zip(windows, shape, strict=True)
     )
 
 
@@ -174,7 +193,7 @@ def with_empty_windows(
     g: Converter, maxima: Tensor, windows: Sequence[Window], shape: dims.Shape, value: float
 ) -> Tensor:
     """The maxima with a value for each window that lies wholly in the padding."""
-    if not has_empty_windows(windows, shape):
+    if not has_empty_windows(g, windows, shape):
         return maxima
-    is_filled = g.beside(inside_counts(windows, g.fixed(shape)) > 0, maxima, BOOL)
+    is_filled = g.beside(cells_inside(g, windows, shape) > 0, maxima, BOOL)
     return g.apply(Select(), is_filled, maxima, g.number(value, maxima))

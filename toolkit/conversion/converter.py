@@ -23,6 +23,8 @@ from nnefkit.registry.tract_core.operands import cast
 
 MOST_ITEMS_WRITTEN = 32
 """A longer constant goes into a tensor file."""
+MOST_TABLE_ITEMS = 2**25
+"""The size up to which a table of indices, weights or flags may stand in for an operation."""
 LONGEST_LABEL = 200
 PEERS: dict[Dialect, str] = {"tract": "tract", "khronos": "Khronos's NNEF"}
 
@@ -52,14 +54,25 @@ class Converter(Legalizer):
         return Error(f"{what} cannot be converted to {PEERS[self.target]}: {reason}", "conversion")
 
     def fixed(self, shape: Sequence[Dim]) -> tuple[int, ...]:
-        """The extents as numbers, for a rule that cannot do with symbols."""
+        """The extents as numbers, for a rule that cannot do with symbols and may tabulate them."""
         if (extents := dims.concrete(shape)) is not None:
+            self.require_table(max(extents, default=0))
             return extents
         if symbols := sorted(dims.symbols_in(shape)):
             raise self.refusal(
                 f"it needs a value for {', '.join(symbols)}; give one with --set {symbols[0]}=N"
             )
         raise self.refusal("a shape depends on the values of an input")
+
+    def require_table(self, *extents: Dim) -> None:
+        if dims.at_least(dims.volume(extents), MOST_TABLE_ITEMS + 1):
+            raise self.refusal(f"it would take a table of {dims.show(extents)} items")
+
+    def is_shared(self, tensor: Tensor) -> bool:
+        """Whether a new tensor stands for one of the source's that several nodes read."""
+        old = self.source.tensors.get(tensor.name)
+        readers = self.source.consumers[old] if old and self.copies.get(old) is tensor else []
+        return len(set(readers)) > 1
 
     def fresh_label(self, label: str) -> str:
         return self._labels.fresh(re.sub(r"[^a-z0-9]", "_", label.lower())[:LONGEST_LABEL])
@@ -74,6 +87,8 @@ class Converter(Legalizer):
             wanted, is_ready = pending.pop()
             node = self._origin_of(wanted)
             if node.op.symbols() or isinstance(node.op, Variable) and node.op.may_change:
+                return None
+            if not isinstance(node.op, Variable) and _grows_too_much(node):
                 return None
             if is_ready:
                 nodes[node] = None
@@ -102,6 +117,7 @@ class Converter(Legalizer):
 
     def along(self, items: Any, axis: int, dtype: DType = FLOAT32) -> Tensor:
         """A constant whose axes start at `axis` when it is broadcast."""
+        self.require_table(len(items) if isinstance(items, range) else 0)
         array = np.asarray(items, dtype)
         return self.constant(array.reshape((1,) * axis + array.shape))
 
@@ -114,6 +130,8 @@ class Converter(Legalizer):
         """A single number in the type of a tensor."""
         dtype = like.fact.dtype
         if dtype in (FLOAT32, BOOL) or self.target == "khronos":
+            return self.constant(value, dtype)
+        if dtype.kind == "f" and dtype.itemsize > FLOAT32.itemsize:  # literals are float32
             return self.constant(value, dtype)
         return cast(self, self.tensor(float(value)), dtype)
 
@@ -183,3 +201,11 @@ class Converter(Legalizer):
     ) -> Tensor:
         padding = [amounts if other == axis else (0, 0) for other in range(tensor.fact.rank)]
         return self.pad(tensor, padding, *filling)
+
+
+def _grows_too_much(node: Node) -> bool:
+    before, after = (
+        max((dims.known_volume(tensor.fact.shape) or 0 for tensor in tensors), default=0)
+        for tensors in (node.inputs, node.outputs)
+    )
+    return after > max(before, MOST_TABLE_ITEMS)

@@ -33,8 +33,8 @@ def _findings(text: TextModel, graph: Graph, target: Dialect, remedy: str) -> It
     for change in sorted(converted(graph, target, tolerant=True)[1], key=lambda c: not c.error):
         changes.setdefault(change.node.origin.statement, change)
     for index, statement in enumerate(reader.top.statements):
-        if change := changes.get(index):
-            yield _of_change(change, remedy)
+        if index in changes:
+            yield _of_change(changes[index], remedy)
         elif (objection := reader.objection(statement)) and objection.certain:
             yield _warning(f"{objection.reason}; {remedy}", document.span(objection.place))
     for name, objection in reader.fragment_objections.items():

@@ -1,5 +1,7 @@
 """The warnings of `check --target`."""
 
+import pytest
+
 from peers import warned
 from support import KHRONOS, TRACT, invoke, model_of
 
@@ -40,6 +42,21 @@ def test_an_ordinary_export_gets_none_for_its_own_peer():
 def test_a_mend_of_the_heading_comes_as_a_fix():
     (warning,) = warned(model_of("y = x * 2.0;", SHAPES), "khronos")
     assert warning.fix.text == "\nextension KHR_enable_operator_expressions;"
+
+
+@pytest.mark.parametrize("target", ["khronos", "tract"])
+@pytest.mark.parametrize(
+    "call",
+    [
+        "max_pool(x, size = [1, 1, 2], padding = [(0, 0), (0, 0), (2, 0)], border = 'ignore')",
+        "debox(x, size = [1, 1, 2], border = 'ignore', normalize = true)",
+        "pad(x, padding = [(0, 0), (5, 0), (0, 1000000000)], border = 'reflect')",
+    ],
+)
+def test_no_table_grows_with_a_huge_extent(call, target):
+    source = "khronos" if target == "tract" else "tract"
+    (warning,) = warned(model_of(f"y = {call};", {"x": [1, 1, 2**30]}, dialect=source), target)
+    assert "a table of" in warning.message
 
 
 def test_the_command_reports_them(tmp_path):

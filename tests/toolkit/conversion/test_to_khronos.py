@@ -185,6 +185,7 @@ def test_an_integer_table_keeps_its_label():
         "y = matmul(x, mean_reduce(x, axes = [0]), transposeB = true);",
         "y = matmul(mean_reduce(x, axes = [0]), x, transposeA = true);",
         "y = softplus(x * 100.0);",
+        "w = reshape(x, shape = [3, 2, 4]); y = deconv(x, w, groups = 0);",
         "y = select(max_reduce(x, axes = [2]) > 1.0, x, 0.0);",
         "y = zero_point_linear_quantize(x, 3, 0.1, bits = 8, signed = true, symmetric = false);",
         "y = pad(x, padding = [(0, 0), (5, 0), (0, 0)], border = 'reflect');",

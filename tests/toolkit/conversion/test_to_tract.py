@@ -5,8 +5,14 @@ import pytest
 
 import nnefkit
 from nnefkit.nnef.blobs import Blob
+from nnefkit.nnef.builder import Builder
+from nnefkit.nnef.facts import Fact
 from nnefkit.nnef.text_model import TextModel
+from nnefkit.nnef.values import Tensor
 from nnefkit.nnef.weights import encode
+from nnefkit.registry.declaration import Primitive, primitive
+from nnefkit.registry.standard.activations import Selu
+from nnefkit.registry.standard.binary import MUL
 from peers import converted, warned
 from support import TRACT, floats, graph_text, model_of, run_in_tract
 
@@ -106,6 +112,14 @@ def test_debox_after_a_product_gets_past_tracts_optimizer():
     converted(model_of(body, inputs), "tract", inputs)
 
 
+@pytest.mark.parametrize("stride", [2, -1])
+@pytest.mark.parametrize("before", ["relu(reshape(x, shape = [1, 3, 8]))", "conv(x, x)"])
+def test_a_stride_gets_past_tracts_optimizer(before, stride):
+    inputs = {"x": floats(1, 4, 6)}
+    body = f"y = slice({before}, axes = [2], begin = [0], end = [6], stride = [{stride}]);"
+    converted(model_of(body, inputs, header=TRACT), "tract", inputs)
+
+
 def test_tract_learns_which_of_two_symbolic_extents_holds():
     body = """a = slice(x, axes = [0], begin = [0], end = [min(S, 24)]);
     y = reshape(x + a, shape = [S, 1]);"""
@@ -118,6 +132,30 @@ def test_our_own_operations_are_expanded_and_their_line_dropped():
         model_of("y = hard_sigmoid(x);", inputs, header=ACTIVATIONS), "tract", inputs
     )
     assert "nnefkit" not in result.dumps()
+
+
+@primitive("doubled")
+class Doubled(Primitive):
+    def expand(self, g: Builder, x: Tensor) -> Tensor:
+        return g.apply(MUL, g.apply(Selu(), x), 2.0)
+
+
+@primitive("opaque")
+class Opaque(Primitive):
+    def infer(self, x: Fact) -> Fact:
+        return x
+
+
+@pytest.mark.parametrize("target", ["khronos", "tract"])
+def test_a_users_compound_is_expanded_and_a_primitive_declined(target):
+    inputs, registries = {"x": floats(3)}, [nnefkit.Registry("mine", [Doubled, Opaque])]
+    options = {"header": "extension tract_registry mine;", "registries": registries}
+    assert (
+        "mine"
+        not in converted(model_of("y = doubled(x);", inputs, **options), target, inputs).dumps()
+    )
+    with pytest.raises(nnefkit.Error, match="opaque cannot be converted"):
+        model_of("y = opaque(x);", inputs, **options).to_dialect(target)
 
 
 def test_a_block_lstm_becomes_a_scan():

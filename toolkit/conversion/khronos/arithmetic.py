@@ -153,6 +153,7 @@ def fft(g: ToKhronos, op: Fft, input: Tensor) -> Tensor:
 @rule("stft", Stft, purpose=LACKS)
 def stft(g: ToKhronos, op: Stft, input: Tensor, window: Tensor | None) -> Any:
     count = g.fixed(g.node.output.fact.shape)[op.axis]
+    g.require_table(count, op.frame)
     frames = g.take(input, op.axis, np.arange(count)[:, None] * op.stride + np.arange(op.frame))
     if window:
         size = prod(g.fixed(window.fact.shape))

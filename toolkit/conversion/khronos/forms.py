@@ -131,7 +131,7 @@ def empty_operand(g: ToKhronos, op: Operation, *operands: Any) -> None:
 
 @rule("slice-meaning", Slice, purpose="Khronos's NNEF reads these bounds of slice differently")
 def slice_meaning(g: ToKhronos, op: Slice, input: Tensor) -> Tensor | None:
-    shape = g.fixed(input.fact.shape)
+    shape = dims.known(input.fact.shape)
     rows = zip(op.axes, op.begin, op.end, op.stride or (1,) * len(op.axes), strict=True)
     if reads_alike(op, shape, "khronos") and all(
         -shape[axis] <= begin < shape[axis] + (step > 0) and abs(end) < 2**31  # type: ignore[operator,arg-type]
@@ -189,13 +189,21 @@ def deconv_filter(g: ToKhronos, op: Deconv, input: Tensor, filter: Tensor, bias:
     return g.apply(standard, input, swapped, bias)
 
 
+@rule("deconv-groups", Deconv, purpose="Khronos's interpreter miscounts these groups of deconv")
+def deconv_groups(g: ToKhronos, op: Deconv, input: Tensor, filter: Tensor, bias: Tensor) -> Any:
+    if op.groups or op.dialect == "tract" or filter.fact.shape[1] == 1:
+        return None
+    (groups,) = g.fixed([op.group_count(input.fact, filter.fact)])
+    return g.apply(op.changed(groups=groups), input, filter, bias)
+
+
 @rule("max-pool-border", MaxPool, purpose="in Khronos's NNEF a 'constant' border counts as 0")
 def max_pool_border(g: ToKhronos, op: MaxPool, input: Tensor) -> Tensor | None:
     windows, shape = op.windows(input.fact), input.fact.shape
     if op.dialect == "khronos" or op.effective_border != "ignore":
         return None
     is_padded = any(dims.at_least(amount, 1) for pair in amounts_of(windows) for amount in pair)
-    if not (is_padded and op.border == "constant" or has_empty_windows(windows, shape)):
+    if not (is_padded and op.border == "constant" or has_empty_windows(g, windows, shape)):
         return None
     maxima = g.apply(op.changed(dialect="khronos", border="ignore"), input)
     return with_empty_windows(g, maxima, windows, shape, float(np.finfo(FLOAT32).min))
@@ -284,6 +292,7 @@ RULES = [
         no_factors,
         bias,
         deconv_filter,
+        deconv_groups,
         max_pool_border,
     ),
     *(debox_normalize, matmul_batch, select_ranks, signed_codes, misjudged, batch_index, retag),

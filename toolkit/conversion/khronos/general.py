@@ -1,7 +1,6 @@
 """What holds for every operation on its way to the specification: shapes, types and constants."""
 
 from functools import cached_property
-from math import prod
 from typing import Any
 
 from nnefkit.conversion.common import expanded, with_explicit_casts
@@ -18,8 +17,6 @@ LACKS = "Khronos's NNEF has no {op}"
 Bounds = tuple[int, int]
 EXACT = 2**24
 """Up to here a float32 holds every whole number."""
-MOST_TABLE_ITEMS = 2**26
-"""The size up to which a matrix or a mask may stand in for an operation."""
 
 
 class ToKhronos(Converter):
@@ -38,10 +35,6 @@ class ToKhronos(Converter):
             raise past_limit(
                 "expansion", f"writing {self.visited.op.name} out takes {count:,} steps"
             )
-
-    def require_table(self, *extents: int) -> None:
-        if prod(extents) > MOST_TABLE_ITEMS:
-            raise self.refusal(f"in standard operations it takes a table of {dims.show(extents)}")
 
 
 def _is_foreign_float(fact: Fact) -> bool:

@@ -164,8 +164,9 @@ def scatter(g: ToKhronos, op: Scattering, input: Tensor, indices: Tensor, update
 
 def _last_writers(g: ToKhronos, positions: Tensor, count: int) -> Tensor:
     """For each of `count` rows, `count` plus the last update that names it, or else itself."""
-    (_, given), own = g.fixed(positions.fact.shape), np.arange(count)
+    _, given = g.fixed(positions.fact.shape)
     require_addressable(g, count + given)
+    own = np.arange(count)
     if (known := g.content(positions)) is not None:
         own[known[0].astype(np.intp)] = count + np.arange(given)
         return g.along(own, 0)
@@ -249,7 +250,9 @@ def max_pool_index(g: ToKhronos, op: IndexedMaxPool, input: Tensor) -> Any:
     maxima = g.apply(MaxPool(**op.geometry(), dialect=op.dialect), input)
     shape, windows = g.fixed(input.fact.shape), op.windows(input.fact)
     require_addressable(g, prod(shape[2:]))
-    geometry = op.geometry() | {"border": op.effective_border}
+    g.require_table(*op.size)
+    g.require_table(*maxima.fact.shape[2:])
+    geometry: dict[str, Any] = op.geometry() | {"border": op.effective_border}
     cell = g.apply(ArgmaxPool(**geometry, dialect=op.dialect), as_scalars(g, input))
     offsets, starts = np.zeros(op.size), np.zeros((1, 1, *g.fixed(maxima.fact.shape[2:])))
     for axis, window in list(enumerate(windows))[2:]:

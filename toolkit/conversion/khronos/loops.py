@@ -38,6 +38,7 @@ class _Memory:
         if not self.is_kept:
             return initial
         content = g.content(initial)
+        g.require_table(*initial.fact.shape)
         blank = np.zeros(g.fixed(initial.fact.shape), initial.fact.dtype)
         variable = self._variable(blank if content is None else content, "state")
         self._variables.append(variable)

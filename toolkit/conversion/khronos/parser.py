@@ -33,8 +33,7 @@ class KhronosReader(Reader):
         for node in syntax.walk(statement):
             called = self.signature(node) if isinstance(node, syntax.Call) else None
             if called and called.name in ("split", "unstack") and node is not unpacked:
-                reason = f"Khronos's parser needs a name for each result of {called.name}"
-                yield Objection(reason, node)
+                yield Objection(f"Khronos's parser needs {called.name}'s results named", node)
             if reason := self._expression(node, owner):
                 yield Objection(reason, node)
             elif _is_doubtful(node, owner):

@@ -5,7 +5,15 @@ from attrs import evolve
 from nnefkit.conversion import storage
 from nnefkit.conversion.common import retag
 from nnefkit.conversion.converter import Converter
-from nnefkit.conversion.tract import extensions, operations, sampling, submodels, types, windows
+from nnefkit.conversion.tract import (
+    extensions,
+    operations,
+    optimizer,
+    sampling,
+    submodels,
+    types,
+    windows,
+)
 from nnefkit.nnef.graph import Graph, Node
 from nnefkit.nnef.legalizing import Change
 from nnefkit.nnef.rewriting import Rule
@@ -20,6 +28,7 @@ RULES = [
     *sampling.RULES,
     *windows.RULES,
     *operations.RULES,
+    *optimizer.RULES,
     *types.RULES,
     retag,
 ]

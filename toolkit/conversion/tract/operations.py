@@ -119,7 +119,7 @@ def slice_bounds(g: Converter, op: Slice, input: Tensor) -> Tensor | None:
     if all(map(_takes_bounds, op.begin, op.end, (shape[axis] for axis in op.axes))):
         return None
     plain = plain_slice(op, shape, "tract")
-    return g.keep(plain, [input]).output if plain != op else None
+    return g.apply(plain, input) if plain != op else None
 
 
 def _takes_bounds(begin: Dim, end: Dim, extent: Dim) -> bool:

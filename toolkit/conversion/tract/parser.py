@@ -37,8 +37,8 @@ class TractReader(Reader):
     target = "tract"
 
     def to_statement(self, statement: syntax.Assignment, owner: Owner) -> Iterator[Objection]:
-        if reason := self._assignment(statement, owner):
-            yield Objection(reason, statement)
+        if fault := self._assignment(statement, owner):
+            yield Objection(fault, statement)
         if _depth(statement.value) > DEEPEST_BRACKETS:
             yield Objection("tract takes very long to parse brackets this deep", statement)
         for node in syntax.walk(statement.value):
@@ -48,8 +48,8 @@ class TractReader(Reader):
     def to_fragment(self, fragment: syntax.Fragment) -> Iterator[Objection]:
         name = fragment.name.name
         if fragment.body and name in _PARTS:
-            reason = f"tract's own operations would use this '{name}' too"
-            yield Objection(reason, fragment.name, even_unused=True)
+            capture = f"tract's own operations would use this '{name}' too"
+            yield Objection(capture, fragment.name, even_unused=True)
         for parameter in (*fragment.parameters, *fragment.results):
             for part in syntax.walk(parameter.type):
                 assert isinstance(part, syntax.TypeSpec)

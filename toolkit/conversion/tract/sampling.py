@@ -32,6 +32,7 @@ def _cells(g: Converter, op: Pool, input: Tensor) -> Tensor:
     cells = g.unsqueeze(g.pad(input, amounts_of(windows), *filling), len(shape))
     for axis, window in acting(windows):
         (count,) = g.fixed([window.count(shape[axis])])
+        g.require_table(count, window.size)
         starts, offsets = np.arange(count) * window.stride, np.arange(window.size) * window.dilation
         cells = g.move_axis(g.take(cells, axis, starts[:, None] + offsets), axis + 1, -1)
         cells = g.merge_axes(cells, len(shape), 2)
@@ -62,6 +63,7 @@ def sample(g: Converter, op: Sample, input: Tensor, index: Tensor) -> Tensor:
 def desample(g: Converter, op: Desample, input: Tensor, index: Tensor) -> Tensor:
     """Each cell of the window gets a channel, which a deconv by the identity puts in its place."""
     count = prod(op.size)
+    g.require_table(count, count)
     cells = g.apply(Select(), _is_chosen(g, index, count), input, g.number(0, input))
     identity = g.constant(np.eye(count).reshape(1, count, *op.size), input.fact.dtype)
     padding: Any = tuple(g.fixed(pair) for pair in amounts_of(op.windows(input.fact)))
@@ -75,8 +77,8 @@ def desample(g: Converter, op: Desample, input: Tensor, index: Tensor) -> Tensor
 def multilinear_upsample(g: Converter, op: MultilinearUpsample, input: Tensor) -> Tensor:
     for axis, factor in enumerate(op.steps):
         if factor > 1:
-            (extent,) = g.fixed([input.fact.shape[axis]])
-            points = source_points(op.method, extent, extent * factor) + 1
+            extent, count = g.fixed([input.fact.shape[axis], input.fact.shape[axis] * factor])
+            points = source_points(op.method, extent, count) + 1
             whole = g.pad_axis(input, axis, (1, 1), op.border)
             below, above = (
                 g.apply(MUL, g.take(whole, axis, side), g.along(weight, axis, input.fact.dtype))

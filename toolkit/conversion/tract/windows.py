@@ -8,6 +8,7 @@ import numpy as np
 
 from nnefkit.conversion.common import (
     amounts_of,
+    cells_inside,
     debox_normalize,
     has_empty_windows,
     swapped_channels,
@@ -17,18 +18,15 @@ from nnefkit.conversion.common import (
 from nnefkit.conversion.converter import Converter, rule
 from nnefkit.nnef import dims
 from nnefkit.nnef.values import Tensor
-from nnefkit.registry.standard.activations import Clamp, LeakyRelu, Relu
-from nnefkit.registry.standard.binary import ADD, DIV, Binary
+from nnefkit.registry.standard.binary import ADD, DIV
 from nnefkit.registry.standard.convolution import Conv, Deconv
 from nnefkit.registry.standard.pooling import Box, Debox, Pool
 from nnefkit.registry.standard.sampling import IndexedMaxPool, MaxPool
-from nnefkit.registry.standard.sliding import acting, inside_counts, margins
+from nnefkit.registry.standard.sliding import acting, margins
 from nnefkit.registry.standard.windows import Window
 from nnefkit.registry.tract_core.quantized import QuantizedConv
 
 _PLAIN_BORDERS = ("constant", "ignore")
-_PRODUCTS = ("matmul", "linear", "conv", "separable_conv", "tract_core_einsum")
-_MOST_FUSED = 32
 _BORDER = "tract aborts on {op} with negative padding or with a border that repeats items"
 _REVERSE = "tract refuses or ignores this border, padding or output_shape of {op}"
 
@@ -120,7 +118,7 @@ def deconv_geometry(g: Converter, op: Deconv, input: Tensor, filter: Tensor, bia
     return g.apply(ADD, result, g.reshape(bias, (1, dims.volume(bias.fact.shape))))
 
 
-def _as_box(g: Converter, op: Debox, input: Tensor) -> Tensor:
+def debox_as_box(g: Converter, op: Debox, input: Tensor) -> Tensor:
     """Spreading items over windows is summing windows over the items with zeros between them."""
     input, windows = _with_margins(g, input, op.windows(input.fact), op.border)
     for axis, window in enumerate(windows):
@@ -135,21 +133,9 @@ def _as_box(g: Converter, op: Debox, input: Tensor) -> Tensor:
 
 @rule("debox-geometry", Debox, purpose=_REVERSE)
 def debox_geometry(g: Converter, op: Debox, input: Tensor) -> Tensor | None:
-    return None if _reverses_alike(op, op.windows(input.fact), input) else _as_box(g, op, input)
-
-
-@rule("debox-after-product", Debox, purpose="tract's optimizer fails on debox after a product")
-def debox_after_product(g: Converter, op: Debox, input: Tensor) -> Tensor | None:
-    """tract fuses arithmetic into a product, and wrongly so the multiplication in its debox."""
-    pending, seen = [input], set()
-    while pending and len(seen) < _MOST_FUSED:
-        if (node := g.producers.get(pending.pop())) and node not in seen:
-            seen.add(node)
-            if node.op.name in _PRODUCTS:
-                return _as_box(g, op, input)
-            if node.op.moves_data or isinstance(node.op, Binary | Relu | Clamp | LeakyRelu):
-                pending += node.inputs
-    return None
+    return (
+        None if _reverses_alike(op, op.windows(input.fact), input) else debox_as_box(g, op, input)
+    )
 
 
 @rule("max-pool-index", IndexedMaxPool, purpose="tract counts the index over the whole plane")
@@ -181,7 +167,7 @@ def max_pool_zeros(g: Converter, op: MaxPool, input: Tensor) -> Tensor | None:
 @rule("max-pool-empty", MaxPool, purpose="tract gives no -inf for a window of padding alone")
 def max_pool_empty(g: Converter, op: MaxPool, input: Tensor) -> Tensor | None:
     windows, shape = op.windows(input.fact), input.fact.shape
-    if op.dialect == "tract" or not has_empty_windows(windows, shape):
+    if op.dialect == "tract" or not has_empty_windows(g, windows, shape):
         return None
     return with_empty_windows(g, g.apply(op.changed(dialect="tract"), input), windows, shape, -inf)
 
@@ -200,14 +186,14 @@ def _padded_first(g: Converter, op: Box | MaxPool, input: Tensor) -> Tensor:
     total = g.apply(op.changed(**_unpadded(windows), normalize=False), whole)
     if not op.normalize:
         return total
-    counts = inside_counts(windows, g.fixed(shape))
+    counts = cells_inside(g, windows, shape)
     return g.apply(DIV, total, g.beside(counts, total))
 
 
 @rule("pool-empty-mean", Box, purpose="tract has no mean for a window of padding alone")
 def empty_mean(g: Converter, op: Box, input: Tensor) -> Tensor | None:
     is_mean = op.normalize and op.border == "ignore"
-    if is_mean and has_empty_windows(op.windows(input.fact), input.fact.shape):
+    if is_mean and has_empty_windows(g, op.windows(input.fact), input.fact.shape):
         return _padded_first(g, op, input)
     return None
 
@@ -247,7 +233,6 @@ RULES = [
     *(
         debox_normalize,
         debox_geometry,
-        debox_after_product,
         max_pool_index,
         pool_border,
         max_pool_zeros,
