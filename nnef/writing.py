@@ -2,7 +2,6 @@
 
 import re
 from bisect import bisect_left
-from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 
 from nnefkit.grammar import syntax
@@ -14,6 +13,7 @@ from nnefkit.nnef.dumping import INDENT, Dumper, dump_entry
 from nnefkit.nnef.files import GRAPH, QUANT, label_path
 from nnefkit.nnef.graph import Graph, Node
 from nnefkit.nnef.headings import extension_edits, own_nodes
+from nnefkit.nnef.keeping import Keeping
 from nnefkit.nnef.library import Library
 from nnefkit.nnef.names import Names
 from nnefkit.nnef.operation import Nested
@@ -120,41 +120,8 @@ class _Writer:
             return set()
         groups = _by_statement(self.old, len(self.statements))
         before, after = _fingerprints(self.old, groups), _fingerprints(self.new, self.groups)
-        targets = [[n.name for n in syntax.names_in(s.target)] for s in self.statements]
-        counts = Counter(name for names in targets for name in names)
-        # A name is safe to mention if it has one meaning, and that is still there.
-        defined_at = {name: index for index, names in enumerate(targets) for name in names}
-        unchanged = {
-            index: [name.name for name in syntax.names_in(self.statements[index].value)]
-            for index in wanted
-            if before[index] == after[index] and all(counts[name] == 1 for name in targets[index])
-        }
-        while True:
-            kept: set[int] = set()
-            for index, mentioned in unchanged.items():
-                if all(
-                    counts[name] == 0
-                    or counts[name] == 1
-                    and (name in self.new.tensors or defined_at[name] in kept)
-                    for name in mentioned
-                ):
-                    kept.add(index)
-            hiding = self._hiding(kept, defined_at)
-            if not hiding:
-                return kept
-            unchanged = {i: names for i, names in unchanged.items() if i not in hiding}
-
-    def _hiding(self, kept: set[int], defined_at: Mapping[str, int]) -> set[int]:
-        """The kept statements that give no name to a tensor which a printed one reads."""
-        nameless = {
-            tensor: index
-            for index in kept
-            for node in self.groups[index]
-            for tensor in node.outputs
-            if tensor.name and defined_at.get(tensor.name) != index
-        }
-        printed = [n for i, group in enumerate(self.groups) if i not in kept for n in group]
-        return {nameless[t] for node in printed for t in node.inputs if t in nameless}
+        unchanged = [index for index in wanted if before[index] == after[index]]
+        return Keeping(self.statements, self.groups, self.new).among(unchanged)
 
     def _reachable(self, roots: Iterable[syntax.Syntax]) -> set[str]:
         """The fragments that some statements need, directly or not."""

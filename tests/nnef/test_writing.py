@@ -67,6 +67,21 @@ def test_a_kept_statement_never_hides_a_tensor_that_a_new_one_reads():
     assert_same(rewritten(model).run(INPUTS), model.run(INPUTS))
 
 
+@pytest.mark.parametrize(
+    ("body", "stays"),
+    [
+        ("a = abs( x ); b = exp( a ); a = sqr( b ); y = neg(a);", True),
+        ("a = abs( x ); b = neg(a); a = sqr( b ); y = exp( a );", False),
+        ("a = abs( x ); b = exp( a ); a = neg(b); y = add( a, b );", False),
+    ],
+)
+def test_a_name_assigned_again_stays_unless_an_earlier_value_is_printed(body, stays):
+    model = model_of(body, INPUTS, header=TRACT)
+    result = rewritten(model)
+    assert ("a = abs( x );" in result.dumps()) == stays
+    assert_same(result.run(INPUTS), model.run(INPUTS))
+
+
 def test_a_fragment_never_captures_a_new_call():
     mul = "fragment mul(x: tensor<scalar>, y: tensor<scalar>) -> (z: tensor<scalar>) { z = x + y; }"
     model = model_of("a = mul(x, x);\n    y = neg(a);", INPUTS, header=f"{KHRONOS}\n{mul}")

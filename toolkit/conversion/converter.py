@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
@@ -67,6 +68,16 @@ class Converter(Legalizer):
     def require_table(self, *extents: Dim) -> None:
         if dims.at_least(dims.volume(extents), MOST_TABLE_ITEMS + 1):
             raise self.refusal(f"it would take a table of {dims.show(extents)} items")
+
+    @cached_property
+    def spells_out_symbols(self) -> bool:
+        """Whether the text of a reshape names a symbol, where an exporter would read a shape."""
+        return any(
+            not node.origin.span
+            or node.op.symbols() & set(re.findall(r"\w+", node.origin.span.text))
+            for node in self.source.nodes
+            if isinstance(node.op, Reshape) and node.op.symbols()
+        )
 
     def is_shared(self, tensor: Tensor) -> bool:
         """Whether a new tensor stands for one of the source's that several nodes read."""

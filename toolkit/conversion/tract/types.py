@@ -105,7 +105,7 @@ def _is_in_blocks(g: Converter, tensor: Tensor) -> bool:
 def anchor_broadcast(g: Converter, op: Operation, *operands: Tensor) -> Tensor | None:
     """Where two unequal symbolic extents meet, tract keeps both and nnefkit picks one.
 
-    Later shapes are written in nnefkit's terms, so a slice of the whole axis tells tract of them.
+    A flattened text has its later shapes in nnefkit's terms, so a whole slice tells tract of them.
     """
     shapes, result = [tensor.fact.shape for tensor in operands], g.node.output.fact.shape
     axes = tuple(
@@ -117,7 +117,7 @@ def anchor_broadcast(g: Converter, op: Operation, *operands: Tensor) -> Tensor |
     ends = tuple(result[axis] for axis in axes)
     whole = Slice(dialect="tract", axes=axes, begin=(0,) * len(axes), end=ends)
     readers = g.source.consumers[g.visited.output] if op is g.visited.op else []
-    if not axes or [reader.op for reader in readers] == [whole]:
+    if not axes or [reader.op for reader in readers] == [whole] or not g.spells_out_symbols:
         return None
     return g.keep(whole, [g.keep(op, operands).output]).output
 
