@@ -1,9 +1,10 @@
 """What becomes of a model's text: it stays where the peer reads it alike, and only there."""
 
+import nnef
 import pytest
 
 import nnefkit
-from peers import converted, warned
+from peers import converted, parsed_by_khronos, warned
 from support import KHRONOS, TRACT, floats, graph_text, model_of
 
 INPUTS = {"x": floats(2, 3), "z": floats(2, 3, seed=1)}
@@ -51,7 +52,6 @@ CASES = [
     ("tract", "", "y = x * (1.0 / 3);", set()),
     ("tract", "", "a = [1, 0]; y = transpose(x, axes = a);", set()),
     ("khronos", fragment(", s: scalar = -1.0", "b = a * s;"), "y = f(x);", BOTH),
-    ("tract", fragment("", "b = a * sigmoid(a);"), "y = f(x);", BOTH),
     ("tract", fragment("", "a = a * 2.0; b = abs(a);"), "y = f(x);", TRACT_ONLY),
     (
         "khronos",
@@ -88,6 +88,12 @@ def test_a_statement_stays_exactly_where_the_peer_reads_it_alike(
     text = converted(model, target, INPUTS).dumps()
     assert (body in text and fragments in text) == (target in readers)
     assert bool(warned(model, target)) == (target not in readers)
+
+
+def test_tracts_fragments_are_inlined_for_khronos_shape_inference():
+    model = model_of("y = f(x);", INPUTS, header=f"{TRACT}\n{fragment('', 'b = a * sigmoid(a);')}")
+    assert converted(model, "tract", INPUTS).dumps() == model.dumps()
+    nnef.infer_shapes(parsed_by_khronos(converted(model, "khronos", INPUTS)))
 
 
 def test_a_name_that_is_assigned_again_keeps_its_last_value():
@@ -142,7 +148,7 @@ def test_a_plain_model_gains_only_the_line_that_names_the_dialect():
 
 
 def test_khronos_gets_the_extensions_it_needs_and_no_others():
-    header = f"{TRACT}\nextension vendor_thing;\n{fragment('', 'b = a * a;')}"
+    header = f"extension vendor_thing;\n{fragment('', 'b = a * a;')}"
     text = (
         graph_text("y = f(x);", INPUTS, header=header)
         .replace("1.0", "1.1")

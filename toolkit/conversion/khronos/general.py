@@ -57,6 +57,11 @@ def fixed_shapes(g: ToKhronos, op: Operation, *operands: Any) -> Any:
         return None
     if g.tolerant and g.is_standard(op) and node.inputs:  # the input has been reported
         return g.keep(op, operands).outputs
+    is_fixed = [
+        dims.concrete(t.fact.shape) is not None and not t.fact.constant for t in node.inputs
+    ]
+    if is_fixed and all(is_fixed) and not op.symbols():
+        g.fixed([dims.UNKNOWN])  # the symbol in its result is no input's, so --set cannot help
     g.fixed([dim for tensor in (*node.inputs, *node.outputs) for dim in tensor.fact.shape])
     return g.fixed(list(map(dims.symbol, op.symbols())))
 
@@ -68,7 +73,7 @@ def fold(g: ToKhronos, op: Operation, *operands: Any) -> Any:
         return None
     is_plain = all(t.fact.dtype in (FLOAT32, BOOL) for t in (*node.inputs, *node.outputs))
     is_valid = is_plain and not node.conversions or g.source.dialect == "khronos"
-    if op.assigns or g.is_standard(op) and is_valid:
+    if op.assigns or (g.is_standard(op) or type(op) is TypedCast) and is_valid:
         return None
     if g.source.dialect == "khronos" and op.implements("expand"):
         return None
