@@ -74,7 +74,7 @@ class _Blocks:
 
     def __init__(self, op: Attention, keys: int, masked: bool) -> None:
         self.op = op
-        self.ones = np.ones((1, keys), FLOAT32)
+        self.ones = np.ones((2, keys), FLOAT32)  # for a single row, BLAS would wake its threads
         self.in_base_two = not masked and _exp2_is_fastest()
         self.shifting = False
 
@@ -83,7 +83,7 @@ class _Blocks:
         if not self.shifting:
             factor, power = (log2(e), np.exp2) if self.in_base_two else (1.0, np.exp)
             powers = self._scores(q, k, mask, factor)
-            totals = self.ones @ power(powers, powers)
+            totals = (self.ones @ power(powers, powers))[:, :1]
             if totals.min() >= _LEAST_TOTAL and totals.max() <= _GREATEST_TOTAL:
                 mixed = _product(v, powers)
                 if np.isfinite(mixed).all():
@@ -93,7 +93,7 @@ class _Blocks:
         powers = self._scores(q, k, mask, 1.0)
         lowest = np.finfo(FLOAT32).min if self.op.blind_is_zero else -np.inf
         powers -= powers.max(1, keepdims=True, initial=lowest)
-        totals = self.ones @ np.exp(powers, powers)
+        totals = (self.ones @ np.exp(powers, powers))[:, :1]
         powers /= np.where(totals == 0, 1, totals)
         out[...] = _product(v, powers)
 

@@ -19,22 +19,23 @@ MOST_PRODUCTS = 1_000_000
 """OpenBLAS's bound on rows * depth * columns for a small matrix."""
 PANEL_WIDTH = 64
 _FEWEST_ROWS = 8
-_DEEPEST, _DEEPEST_CONSTANT = 1600, 768
-_MOST_CACHED = 1 << 17
+_DEEPEST = 1600
+_MOST_THREADS = 2
+_MOST_CACHED = 1 << 17  # items of the panels that one pass over the left operand meets
 _MOST_COLD_PRODUCTS = 200_000
 _SMALL_MATRIX_CORES = ("SkylakeX", "Cooperlake", "SapphireRapids")
 
 
 @cache
 def tiles_pay() -> bool:
-    """Small matrices run on one thread, so they lose where BLAS may use several."""
+    """Small matrices run on one thread, which makes up for a second one but not for more."""
     # Only a plan with a large product waits for this import.
     from threadpoolctl import threadpool_info  # type: ignore[import-untyped]
 
     libraries = [found for found in threadpool_info() if found["user_api"] == "blas"]
     libraries = [found for found in libraries if "numpy" in found["filepath"]] or libraries
     return bool(libraries) and all(
-        found.get("architecture") in _SMALL_MATRIX_CORES and found["num_threads"] == 1
+        found.get("architecture") in _SMALL_MATRIX_CORES and found["num_threads"] <= _MOST_THREADS
         for found in libraries
     )
 
@@ -44,7 +45,7 @@ class Panels:
 
     def __init__(self, matrix: Array) -> None:
         self._kept: list[Array] = []  # for other plans to find
-        self._parts = _parts_of(matrix, _DEEPEST_CONSTANT, self._keep) if tiles_pay() else []
+        self._parts = _parts_of(matrix, self._keep) if tiles_pay() else []
         if not self._parts:
             self._keep(matrix)
 
@@ -63,7 +64,7 @@ class Panels:
 def multiply_weights(weights: Array, right: Array, out: Array) -> None:
     """Set `out` to `weights @ right`, reading the row-major weights once, where they lie."""
     if right.shape[1] > 1 and tiles_pay():
-        _multiply_parts(weights, _parts_of(right, _DEEPEST, contiguous), out, left_is_cold=True)
+        _multiply_parts(weights, _parts_of(right, contiguous), out, left_is_cold=True)
     else:
         np.matmul(weights, right, out=out)
 
@@ -74,9 +75,9 @@ def fastest_width(columns: int) -> int:
     return columns + -columns % step
 
 
-def _parts_of(matrix: Array, deepest: int, keep: Callable[[Array], Array]) -> list[Part]:
+def _parts_of(matrix: Array, keep: Callable[[Array], Array]) -> list[Part]:
     *stack, depth, columns = matrix.shape
-    whole, depths = columns - columns % PANEL_WIDTH, list(spans(depth, deepest))
+    whole, depths = columns - columns % PANEL_WIDTH, list(spans(depth, _DEEPEST))
     parts: list[Part] = []
     for start, stop in ((0, whole), (whole, columns)):
         if width := min(stop - start, PANEL_WIDTH):
