@@ -17,6 +17,8 @@ from nnefkit.registry.standard.convolution import Conv
 
 # Folding a gain or a bias beyond this could overflow where the separate steps do not.
 _GREATEST_FOLDED = 1e12
+# The fast kernels make the whole border, even where strides skip nearly all of it.
+_MOST_BORDER_UNREAD = 16
 
 
 def _start(program: Program, node: Node) -> Node | None:
@@ -33,6 +35,8 @@ def _start(program: Program, node: Node) -> Node | None:
     padded = prod(n + sum(map(abs, pair)) for n, pair in zip(source[2:], sides, strict=True))
     if batch * source[1] * max(patches, padded) * FLOAT32.itemsize > current_limits().run_bytes:
         return None  # for the reference kernel to refuse
+    if padded > _MOST_BORDER_UNREAD * (patches + prod(source[2:])):
+        return None
     fused = Convolution(
         windows,
         op.border,

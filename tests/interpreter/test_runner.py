@@ -131,11 +131,11 @@ def test_the_memory_limit_holds_for_a_model_that_has_run():
             model.run(inputs)
 
 
-def test_a_border_that_would_pass_the_memory_limit_is_refused():
-    body = "y = conv(x, w, padding = [(0, 900000), (0, 900000)], stride = [900000, 900000]);"
-    model = model_with(body, {"x": (1, 1, 2, 2)}, {"w": floats(1, 1, 1, 1)})
+def test_windows_that_would_pass_the_memory_limit_are_refused_at_their_statement():
+    inputs = {"x": floats(1, 1, 1024, 1024)}
+    model = model_with("y = conv(x, w);", inputs, {"w": floats(1, 1, 300, 300)})
     with pytest.raises(nnefkit.Error, match="run_bytes") as caught:
-        model.run({"x": floats(1, 1, 2, 2)})
+        model.run(inputs)
     assert caught.value.diagnostic.span.text.startswith("conv")
 
 
