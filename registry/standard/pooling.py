@@ -9,10 +9,11 @@ from nnefkit.grammar.errors import Error, require
 from nnefkit.nnef import dims
 from nnefkit.nnef.builder import Builder
 from nnefkit.nnef.dims import Shape
-from nnefkit.nnef.facts import FLOAT32, Array, Fact, convert, widened
+from nnefkit.nnef.facts import FLOAT32, Array, Fact, widened
 from nnefkit.nnef.values import Tensor
 from nnefkit.registry.declaration import primitive
 from nnefkit.registry.registry import Entry
+from nnefkit.registry.standard.reductions import mean_of
 from nnefkit.registry.standard.sliding import acting, along, inside_counts, pooled, spread
 from nnefkit.registry.standard.unary import SQR, SQRT
 from nnefkit.registry.standard.windows import (
@@ -65,14 +66,9 @@ class ReversePool(Pool):
         return reverse_windows_of(input.shape, *geometry, extents)
 
 
-def _mean(total: Array, count: Any, like: Array) -> Array:
-    """Integer means are cut toward zero."""
-    divisor = np.asarray(count, total.dtype if total.dtype.kind == "f" else np.float64)
-    return convert(np.asarray(total / divisor), like.dtype)
-
-
 def _summands(input: Array) -> Array:
-    return input.astype(np.int64) if input.dtype.kind in "iu" else widened(input)
+    is_narrow = input.dtype.kind in "iu" and input.itemsize < 8
+    return input.astype(np.int64) if is_narrow else widened(input)
 
 
 @primitive("box")
@@ -87,11 +83,11 @@ class Box(Pool):
     def run(self, input: Array) -> Array:
         windows = self.windows(input)
         total = pooled(_summands(input), windows, np.add, self.border)
-        if not self.normalize:
-            return total.astype(input.dtype, copy=False)
-        ignoring = self.border == "ignore"
-        count = inside_counts(windows, input.shape) if ignoring else prod(self.size)
-        return _mean(total, count, input)
+        if self.normalize:
+            ignoring = self.border == "ignore"
+            count = inside_counts(windows, input.shape) if ignoring else prod(self.size)
+            total = mean_of(total, count)
+        return total.astype(input.dtype, copy=False)
 
 
 @primitive("debox")
@@ -108,9 +104,9 @@ class Debox(ReversePool):
 
     def run(self, input: Array) -> Array:
         total = spread(_summands(input), self.windows(input), self.border)
-        if not self.normalize:
-            return total.astype(input.dtype, copy=False)
-        return _mean(total, self.volumes(input.shape), input)
+        if self.normalize:
+            total = mean_of(total, self.volumes(input.shape))
+        return total.astype(input.dtype, copy=False)
 
     def volumes(self, shape: Shape) -> Array:
         """What `normalize` divides by, for an input of this shape, shaped to broadcast."""

@@ -13,7 +13,6 @@ from nnefkit.nnef.facts import (
     Array,
     Dialect,
     Fact,
-    convert,
     dtype_named,
     require_axes,
     widened,
@@ -22,7 +21,7 @@ from nnefkit.nnef.values import Tensor
 from nnefkit.registry.annotations import Implied, IntegerFact, LogicalFact
 from nnefkit.registry.declaration import Primitive, primitive
 from nnefkit.registry.registry import Entry
-from nnefkit.registry.standard.binary import SUB
+from nnefkit.registry.standard.binary import DIV, SUB
 from nnefkit.registry.standard.unary import SQR
 
 
@@ -36,6 +35,12 @@ class Reduction(Primitive):
         return input.with_shape(1 if i in self.axes else dim for i, dim in enumerate(input.shape))
 
 
+def mean_of(total: Array, count: Array | int) -> Array:
+    """A mean of integers is cut toward zero, and is 0 where there are none."""
+    divisor = count if total.dtype.kind == "f" else np.maximum(count, 1)
+    return np.asarray(DIV.kernel(total, np.asarray(divisor, total.dtype)))
+
+
 @primitive("sum_reduce")
 class SumReduce(Reduction):
     """The sum over the axes; with `normalize`, the mean."""
@@ -47,10 +52,10 @@ class SumReduce(Reduction):
         return super().infer(input)
 
     def run(self, input: Array) -> Array:
-        total = widened(input).sum(self.axes, keepdims=True)
+        total = np.asarray(widened(input).sum(self.axes, keepdims=True))
         if self.normalize:
-            total = total / prod(input.shape[axis] for axis in self.axes)
-        return convert(np.asarray(total), input.dtype)
+            total = mean_of(total, prod(input.shape[axis] for axis in self.axes))
+        return total.astype(input.dtype, copy=False)
 
     def run_on_dims(self, input: Array) -> Any:
         return None if self.normalize else input.sum(self.axes, keepdims=True)

@@ -1,5 +1,4 @@
 """Operations that bring regions of interest to a fixed size.
-from nnefkit.nnef.facts import widened
 
 A region is its first corner, then its last: (y0, x0, y1, x1) on two axes, ends excluded.
 """
@@ -11,7 +10,7 @@ import numpy as np
 from nnefkit.grammar.errors import Error, require
 from nnefkit.nnef import dims
 from nnefkit.nnef.builder import Builder
-from nnefkit.nnef.facts import Array, Fact, require_float, shapes_differ, widened
+from nnefkit.nnef.facts import Array, Fact, require_float, require_room, shapes_differ, widened
 from nnefkit.nnef.values import Tensor
 from nnefkit.registry.annotations import IntegerFact, IntegerTensor
 from nnefkit.registry.declaration import Primitive, primitive
@@ -73,6 +72,7 @@ def _pool_cells(
     """Cells on `axis` with their items on a new last one, which of those count, and the size."""
     first, last = (int(bound) for bound in ROUND.run(np.array([start, end])))
     size, stride, extent = -((first - last) // count), (last - first) // count, image.shape[axis]
+    require_room((image.size // extent, count, min(size, extent)), image.dtype)
     starts = first + np.arange(count) * stride
     places = np.clip(starts, 0, extent)[:, None] + np.arange(min(size, extent))
     inside = places < np.clip(starts + size, 0, extent)[:, None]

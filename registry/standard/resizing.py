@@ -8,7 +8,7 @@ from nnefkit.grammar.errors import Error, require
 from nnefkit.nnef import dims
 from nnefkit.nnef.builder import Builder
 from nnefkit.nnef.dims import Shape
-from nnefkit.nnef.facts import Array, Fact, require_float, widened
+from nnefkit.nnef.facts import Array, Fact, require_float, require_room, widened
 from nnefkit.nnef.values import Tensor
 from nnefkit.registry.declaration import Primitive, primitive
 from nnefkit.registry.registry import Entry
@@ -32,13 +32,14 @@ def source_points(method: Method, extent: float, count: int) -> Array:
     steps = np.arange(count, dtype=np.float64)
     if method == "aligned":
         return steps * (extent - 1) / max(count - 1, 1)
-    return (
-        steps * extent / count if method == "asymmetric" else (steps + 0.5) * extent / count - 0.5
-    )
+    if method == "asymmetric":
+        return steps * extent / count
+    return (steps + 0.5) * extent / count - 0.5
 
 
 def interpolated(input: Array, axis: int, points: Array) -> Array:
     """The values between the items of an axis. Points beyond its ends are moved onto them."""
+    require_room((input.size // input.shape[axis], len(points)), input.dtype)
     points = np.clip(points, 0, input.shape[axis] - 1)
     below, above = (input.take(side(points).astype(np.intp), axis) for side in (np.floor, np.ceil))
     weight = along((points % 1).astype(input.dtype), axis, input.ndim)

@@ -10,6 +10,9 @@ from nnefkit.nnef import dims
 from nnefkit.nnef.facts import Array, require_room
 from nnefkit.registry.standard.windows import Window, padded, patches
 
+# Up to so many passes over a tensor, taking a window's cells one by one is the fastest way.
+_MOST_PASSES = 32
+
 
 def along(vector: Array, axis: int, rank: int) -> Array:
     """A vector shaped to broadcast along one axis."""
@@ -37,16 +40,56 @@ def pooled(
 ) -> Array:
     """Each window's cells combined. The border's `value` must be unchanged by combining."""
     for axis, window in acting(windows):
-        view = cells(input, axis, window, border, value)
-        if window.size > view.shape[axis]:
-            input = combine.reduce(view, -1, input.dtype)
-        elif window.size == 1:
-            input = view[..., 0]
-        else:  # numpy reduces a short, strided axis far more slowly than this
-            input = combine(view[..., 0], view[..., 1])
-            for cell in range(2, window.size):
-                combine(input, view[..., cell], out=input)
+        extent = input.shape[axis]
+        (count,) = dims.known([window.count(extent)])
+        if count and border in ("constant", "ignore"):
+            window = _trimmed(window, extent, count)
+        if count * window.size > _MOST_PASSES * (count * window.stride + window.span):
+            input = _pooled_by_doubling(input, axis, window, combine, border, value)
+        else:
+            input = _combined(cells(input, axis, window, border, value), axis, combine)
     return input
+
+
+def _trimmed(window: Window, extent: int, count: int) -> Window:
+    """Of the cells that lie on the border at every position, one at each end does for all."""
+    before, after = dims.known((window.before, window.after))
+    leading = -(((count - 1) * window.stride - before) // window.dilation)
+    reaching = -(-(extent + before) // window.dilation)
+    first = min(max(leading - 1, 0), window.size - 1)
+    end = max(min(reaching + 1, window.size), first + 1)
+    before, after = before - first * window.dilation, after - (window.size - end) * window.dilation
+    return Window(end - first, window.stride, window.dilation, before, after)
+
+
+def _combined(view: Array, axis: int, combine: np.ufunc) -> Any:
+    size = view.shape[-1]
+    if size > view.shape[axis]:
+        return combine.reduce(view, -1, view.dtype)
+    if size == 1:
+        return view[..., 0]
+    # numpy reduces a short, strided axis far more slowly than this.
+    total = combine(view[..., 0], view[..., 1])
+    for cell in range(2, size):
+        combine(total, view[..., cell], out=total)
+    return total
+
+
+def _pooled_by_doubling(
+    input: Array, axis: int, window: Window, combine: np.ufunc, border: str, value: Any
+) -> Array:
+    """Combines runs of 1, 2, 4... cells, and takes one run for each bit of the window's size."""
+    count, *sides = dims.known((window.count(input.shape[axis]), window.before, window.after))
+    padding = [sides if other == axis else [0, 0] for other in range(input.ndim)]
+    runs = np.moveaxis(padded(input, padding, border, value), axis, 0)
+    total, start = None, 0
+    for bit in range(window.size.bit_length()):
+        length = window.dilation << bit
+        if window.size >> bit & 1:
+            run = runs[start :: window.stride][:count]
+            total, start = run if total is None else combine(total, run), start + length
+        runs = combine(runs[:-length], runs[length:])
+    return np.moveaxis(np.asarray(total), 0, axis)
 
 
 def inside_range(window: Window, extent: int) -> tuple[Array, Array]:
@@ -108,6 +151,22 @@ def spread(input: Array, windows: Sequence[Window], border: str) -> Array:
     """The reverse of a sum over windows."""
     input, windows = extended(input, windows, border)
     for axis, window in acting(windows):
-        copies = np.broadcast_to(input[..., None], (*input.shape, window.size))
-        input = overlap_add(copies, axis, window)
+        count = input.shape[axis]
+        if window.span > _MOST_PASSES * window.stride and count and window.reverse_count(count):
+            input = _spread_by_pooling(input, axis, window)
+        else:
+            copies = np.broadcast_to(input[..., None], (*input.shape, window.size))
+            input = overlap_add(copies, axis, window)
     return input
+
+
+def _spread_by_pooling(input: Array, axis: int, window: Window) -> Array:
+    """With zeros between the items, each result is a sum over the same window, mirrored."""
+    shape = list(input.shape)
+    shape[axis] = (shape[axis] - 1) * window.stride + 1
+    require_room(shape, input.dtype)
+    spaced = np.zeros(shape, input.dtype)
+    spaced.swapaxes(0, axis)[:: window.stride] = input.swapaxes(0, axis)
+    before, after = (window.span - 1 - side for side in (window.before, window.after))
+    mirrored = Window(window.size, 1, window.dilation, before, after)
+    return pooled(spaced, [*[Window()] * axis, mirrored], np.add, "constant")

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import lru_cache
+from math import prod
 from typing import Any, ClassVar, Literal
 
 import numpy as np
@@ -17,6 +18,8 @@ from nnefkit.registry.declaration import Primitive, primitive
 Border = Literal["constant", "replicate", "reflect", "reflect-even"]
 PoolBorder = Literal["constant", "ignore", "replicate", "reflect", "reflect-even"]
 Padding = tuple[tuple[int, int], ...]
+# Kernels count places in int64, and add a few such numbers.
+_FARTHEST = 2**60
 
 
 @frozen
@@ -96,6 +99,11 @@ def _windows_of(
             bare = Window(*shape, automatic=True)
             total = dims.maximum((bare.count(extent) - 1) * bare.stride + bare.span - extent, 0)
             windows.append(Window(*shape, total // 2, total - total // 2, automatic=True))
+    amounts = [abs(amount) for pair in padding for amount in pair]
+    reach = max(prod(size), *amounts, *(window.span for window in windows), 0)
+    require(
+        reach <= _FARTHEST, f"a window or a padding of {reach:,} items is too large"
+    )
     return windows
 
 
@@ -167,10 +175,30 @@ def _sources(places: Array, extent: int, border: str) -> Any:
     return np.minimum(places % period, period - repeats_edge - places % period)
 
 
+def _read_cells(input: Array, axis: int, window: Window, border: str, value: Any) -> Array:
+    """Each window's cells in turn: less than the border, where they skip most of it."""
+    extent = input.shape[axis]
+    count, before = dims.known((window.count(extent), window.before))
+    others = (*input.shape[:axis], *input.shape[axis + 1 :])
+    require_room((*others, count, window.size), input.dtype)
+    starts = np.arange(count) * window.stride - before
+    places = np.add.outer(starts, np.arange(window.size) * window.dilation).ravel()
+    if border not in ("constant", "ignore"):
+        require(extent, "an empty axis has no edge to extend", "shape")
+        return input.take(_sources(places, extent, border), axis)
+    margin = [(int(other == axis),) * 2 for other in range(input.ndim)]
+    return padded(input, margin, border, value).take(places + 1, axis, mode="clip")
+
+
 def patches(input: Array, windows: Sequence[Window], border: str, value: Any = 0) -> Array:
     """A view with the windows' positions on its first axes and their cells on as many more."""
     if 0 in (counts := dims.known(w.count(n) for w, n in zip(windows, input.shape, strict=True))):
         return np.empty((*counts, *(window.size for window in windows)), input.dtype)
+    windows = list(windows)
+    for axis, (window, count) in enumerate(zip(windows, counts, strict=True)):
+        if sum(dims.known((window.before, window.after))) > count * window.size + input.shape[axis]:
+            input = _read_cells(input, axis, window, border, value)
+            windows[axis] = Window(window.size, stride=window.size)
     whole = padded(input, [dims.known((w.before, w.after)) for w in windows], border, value)
     view = sliding_window_view(whole, [window.span for window in windows])
     steps = [window.stride for window in windows] + [window.dilation for window in windows]
