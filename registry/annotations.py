@@ -31,7 +31,6 @@ LogicalFact = Annotated[Fact, Of("logical")]
 UntypedFact = Annotated[Fact, Of(None)]
 AnyTensor = Annotated[Tensor, Of("?")]
 IntegerTensor = Annotated[Tensor, Of("integer")]
-LogicalTensor = Annotated[Tensor, Of("logical")]
 
 Item = bool | int | float
 """An attribute of the generic type `?`."""

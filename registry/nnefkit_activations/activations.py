@@ -81,6 +81,7 @@ class Shrink(Primitive):
     lambda_: float = 0.5
 
     def expand(self, g: Builder, x: Tensor) -> Tensor:
+        require_float(x.fact, "x")
         upper = g.apply(Select(), g.apply(GT, x, self.lambda_), g.apply(SUB, x, self.bias), 0.0)
         return g.apply(Select(), g.apply(LT, x, -self.lambda_), g.apply(ADD, x, self.bias), upper)
 

@@ -28,21 +28,25 @@ def common_type(a: Fact, b: Fact) -> Fact:
         return a
     if a.tdim or b.tdim:
         dim, other = (a, b) if a.tdim else (b, a)
+        if other.dtype.kind == "u" and dim.value is not None and dim.value.dtype != object:
+            fits = (dim.value.astype(other.dtype) == dim.value).all()
+            require(fits, f"{dim.value} does not fit the type of {other}; cast that", "type")
         return dim if other.dtype.kind in "ib" else other
-    for flexible in (_is_single_constant, _is_constant):
-        if flexible(a) or flexible(b):
-            return b if flexible(a) else a
+    if a.constant or b.constant:
+        return a if _firmness(a) > _firmness(b) else b
     if a.dtype.kind == b.dtype.kind:
         return a if a.dtype.itemsize > b.dtype.itemsize else b
     raise Error(f"{a} and {b} have no common type; cast one of them", "type")
 
 
-def _is_constant(fact: Fact) -> bool:
-    return fact.constant
-
-
-def _is_single_constant(fact: Fact) -> bool:
-    return fact.constant and dims.volume(fact.shape) == 1
+def _firmness(fact: Fact) -> int:
+    """How well an operand keeps its type. What a symbol decides is no constant to tract."""
+    if not fact.constant:
+        return 3
+    count, value = dims.known_volume(fact.shape), fact.value
+    if count is None or (count == 1 if value is None else value.dtype == object):
+        return 2
+    return int(count != 1)
 
 
 @primitive(None, "z")

@@ -59,6 +59,9 @@ class Filtering(FilterAttributes, Windowed):
     """What a convolution shares with its reverse."""
 
     def conversions(self, facts: Sequence[Fact]) -> Sequence[Fact] | None:
+        if facts[0].dtype.kind in "iu" and facts[1].dtype.kind == "f":
+            message = f"{self.name}: the input is {facts[0]}, so the filter cannot be {facts[1]}"
+            raise Error(f"{message}; cast one of them", "type")
         # As in tract, narrow integers are summed in 32 bits.
         narrow = facts[0].dtype.kind in "iu" and facts[0].dtype.itemsize < 4
         like = Fact(INT32, ()) if narrow else facts[0]

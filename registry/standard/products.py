@@ -29,7 +29,11 @@ class MatMul(Primitive):
     transposeB: bool = False
 
     def conversions(self, facts: Sequence[Fact]) -> Sequence[Fact] | None:
-        return None if facts[0].dtype == facts[1].dtype else [common_type(*facts)] * 2
+        a, b = facts
+        if a.dtype == b.dtype:
+            return None
+        # tract computes in A's type, but in the other's beside block-quantized weights.
+        return [a if a.dtype.kind == b.dtype.kind and not a.constant else common_type(a, b)] * 2
 
     def infer(self, A: Fact, B: Fact) -> Fact:
         if A.rank != B.rank or A.rank < 2:

@@ -79,7 +79,8 @@ def in_first_type(facts: Sequence[Fact]) -> Sequence[Fact] | None:
 
 def unless_false(operand: Operand) -> Operand:
     """tract spells an absent operand `false`."""
-    is_false = isinstance(operand, Tensor) and operand.fact == Fact(BOOL, ())
+    value = operand.fact.value if isinstance(operand, Tensor) else None
+    is_false = value is not None and value.dtype == BOOL and not value.ndim and not value
     return None if is_false else operand
 
 
