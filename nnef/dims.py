@@ -2,6 +2,7 @@
 
 Symbols are never negative. A comparison answers True, False, or None for "cannot tell".
 An extent that depends on the items of an input is `UNKNOWN`, and so is all that is made of it.
+Division by a number rounds down. By a symbolic value it cuts toward zero, as its text does.
 """
 
 from collections.abc import Iterable, Mapping
@@ -70,10 +71,10 @@ class Symbolic:
         return -self + other
 
     def __floordiv__(self, other: "Dim") -> "Dim":
-        return _floor_divide(self, other)
+        return _divide(self, other)
 
     def __rfloordiv__(self, other: "Dim") -> "Dim":
-        return _floor_divide(other, self)
+        return _divide(other, self)
 
     def __mod__(self, other: "Dim") -> "Dim":
         return self - self // other * other
@@ -113,7 +114,8 @@ def substitute(dim: Dim, values: Symbols) -> Dim:
         if atom.kind == "symbol":
             return values[atom.name] if atom.name in values else _of_atom(atom)
         a, b = (substitute(part, values) for part in atom.parts)
-        return {"/": _floor_divide, "min": minimum, "max": maximum}[atom.kind](a, b)
+        divide = _divide if isinstance(atom.parts[1], int) else truncating_divide
+        return {"/": divide, "min": minimum, "max": maximum}[atom.kind](a, b)
 
     return sum(volume(map(of, monomial)) * factor for monomial, factor in dim.terms.items())
 
@@ -171,7 +173,7 @@ def ceil_divide(a: Dim, b: int) -> Dim:
 
 
 def truncating_divide(a: Dim, b: Dim) -> Dim:
-    """NNEF's `/` on integers. As in tract, a value of unknown sign counts as positive."""
+    """NNEF's `/`. As in tract, a value of unknown sign over a number counts as positive."""
     if b == 0:
         raise Error("division by zero", "value")
     if _never_negative(-b):
@@ -264,7 +266,7 @@ def _extreme(kind: Literal["min", "max"], a: Dim, b: Dim) -> Dim:
     return _of_atom(Atom(f"{kind}({a}, {b})", kind, (a, b)))
 
 
-def _floor_divide(a: Dim, b: Dim) -> Dim:
+def _divide(a: Dim, b: Dim) -> Dim:
     if b == 0:
         raise Error("division by zero", "value")
     if isinstance(a, int) and isinstance(b, int):
@@ -284,8 +286,10 @@ def _floor_divide(a: Dim, b: Dim) -> Dim:
             return whole
         common = gcd(b, *(factor for monomial, factor in a.terms.items() if monomial))
         a, b = _from_terms({m: factor // common for m, factor in a.terms.items()}), b // common
-    # NNEF's `/` cuts toward zero, so a negative numerator is spelt as an equal sum without one.
-    text = f"({a} + {_fraction(a - a * b, b)})" if _never_negative(-a) else _fraction(a, b)
+    text = _fraction(a, b)
+    if isinstance(b, int) and _never_negative(-a):
+        # NNEF's `/` would round this up, so it is spelt as an equal sum with a positive numerator.
+        text = f"({a} + {_fraction(a - a * b, b)})"
     return whole + _of_atom(Atom(text, "/", (a, b)))
 
 
