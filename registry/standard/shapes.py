@@ -24,6 +24,11 @@ class Reshape(Primitive):
     axis_start: int = 0
     axis_count: int = -1
 
+    @staticmethod
+    def merging(axis: int, count: int, extent: Dim) -> "Reshape":
+        """Joins `count` axes into one of that extent, even if it is 0."""
+        return Reshape(shape=(extent or -1,), axis_start=axis, axis_count=count)
+
     def infer(self, input: AnyFact) -> AnyFact:
         return input.with_shape(self.reshaped(input.shape))
 

@@ -41,8 +41,11 @@ class Epilogue(Primitive):
             message = f"'{name}' must hold {count} gates for the state {state}, but is {gates}"
             raise Error(message, "shape")
 
-    def gates(self, g: Builder, joined: Tensor, count: int, shape: Shape) -> list[Tensor]:
+    def gates(self, g: Builder, joined: Tensor, count: int, state: Tensor) -> list[Tensor]:
         """Each gate's columns, in the shape of the state."""
+        shape = state.fact.shape
+        if 0 in shape:  # which `reshape` would read as "keep this extent"
+            return [state] * count
         rows = shape[:-1] if shape[-1:] == (self.hidden,) else (-1,)
         joined = _reshaped(g, joined, (*rows, count * self.hidden))
         starts = range(0, count * self.hidden, self.hidden)
@@ -69,7 +72,7 @@ class LstmEpilogue(Epilogue):
         return c_prev, c_prev
 
     def expand(self, g: Builder, preact: Tensor, c_prev: Tensor) -> tuple[Tensor, Tensor]:
-        *gates, candidate = self.gates(g, preact, 4, c_prev.fact.shape)
+        *gates, candidate = self.gates(g, preact, 4, c_prev)
         i, o, f = (g.apply(SIGMOID, gate) for gate in gates)
         ct = g.apply(ADD, g.apply(MUL, f, c_prev), g.apply(MUL, i, g.apply(TANH, candidate)))
         return g.apply(MUL, o, g.apply(TANH, ct)), ct
@@ -94,7 +97,7 @@ class GruEpilogue(Epilogue):
         return h_prev
 
     def expand(self, g: Builder, xh: Tensor, rh: Tensor, h_prev: Tensor) -> Tensor:
-        x, h = (self.gates(g, joined, 3, h_prev.fact.shape) for joined in (xh, rh))
+        x, h = (self.gates(g, joined, 3, h_prev) for joined in (xh, rh))
         z, r = (g.apply(SIGMOID, g.apply(ADD, x[gate], h[gate])) for gate in (0, 1))
         n = g.apply(TANH, g.apply(ADD, x[2], g.apply(MUL, r, h[2])))
         return g.apply(ADD, n, g.apply(MUL, z, g.apply(SUB, h_prev, n)))
@@ -156,10 +159,8 @@ class GruSeq(Primitive, Stateful[Array]):
         state = state.reshape(batch, self.hidden)
         input_bias, state_bias = b.reshape(2, -1) if self.has_bias else (0, 0)
         inputs = x if self.projected else x @ w.T + input_bias
-        cell, states = (
-            GruEpilogue(hidden=self.hidden),
-            np.empty((batch, time, self.hidden), x.dtype),
-        )
+        cell = GruEpilogue(hidden=self.hidden)
+        states = np.empty((batch, time, self.hidden), x.dtype)
         for moment in range(time)[:: -1 if self.chunk < 0 else 1]:
             states[:, moment] = state = cell.run(inputs[:, moment], state @ r.T + state_bias, state)
         return state, (states if self.emit_y else states[:, :0], state[:, None])

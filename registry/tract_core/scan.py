@@ -10,7 +10,7 @@ from nnefkit.grammar.errors import Error, require
 from nnefkit.grammar.suggestions import misspelt
 from nnefkit.nnef import dims
 from nnefkit.nnef.dims import Dim
-from nnefkit.nnef.facts import Array, Fact, require_axes, shapes_differ
+from nnefkit.nnef.facts import Array, Fact, require_axes, require_room, shapes_differ
 from nnefkit.nnef.graph import Graph, Operand
 from nnefkit.nnef.library import Call
 from nnefkit.nnef.operation import Nested, Operation, RunBody
@@ -19,6 +19,7 @@ from nnefkit.nnef.values import Tensor, Value
 from nnefkit.registry.annotations import Implied, nnef_type
 from nnefkit.registry.declaration import Primitive, primitive
 from nnefkit.registry.registry import Entry
+from nnefkit.registry.standard.windows import padded
 
 
 @frozen
@@ -185,12 +186,13 @@ class Scan(Primitive, Nested[Position]):
         chunks = [
             (i, _chunks(inputs[i], p)) for i, p in enumerate(self.ports) if isinstance(p, Scanned)
         ]
-        current, history = list(inputs), []
+        current = list(inputs)
         if carry.states is not None and not self.reset_every_turn:
             for (index, _), value in zip(states, carry.states, strict=True):
                 fits = value.shape == inputs[index].shape
                 require(fits, "the shape of a carried state changed between runs")
                 current[index] = value
+        records = {o: _Record(o, count, self.body) for o in self.outputs if not o.last}
         for turn in range(skipped, count):
             for index, chunk in chunks:
                 current[index] = chunk[turn]
@@ -199,20 +201,14 @@ class Scan(Primitive, Nested[Position]):
                 if results[result].size != inputs[index].size:
                     raise _unsteady(self.body.outputs[result])
                 current[index] = results[result].reshape(inputs[index].shape)
-            history.append({o.result: results[o.result] for o in self.outputs if not o.last})
-        if not history:
+            for output, record in records.items():
+                record.put(turn, results[output.result])
+        if skipped == count:
             results = self._idle_results(current)
-        outputs = []
-        for output in self.outputs:
-            last = results[output.result]
-            if output.last:
-                outputs.append(last)
-                continue
-            parts = [np.zeros_like(last)] * skipped + [row[output.result] for row in history]
-            if any(part.shape != last.shape for part in parts):
-                raise _unsteady(self.body.outputs[output.result])
-            parts = parts[:: -1 if output.step < 0 else 1] or [last.take([], output.axis)]
-            outputs.append(np.concatenate(parts, output.axis))
+        outputs = [
+            results[o.result] if o.last else records[o].joined(results[o.result])
+            for o in self.outputs
+        ]
         return Position(carry.steps_taken + count, tuple(current[i] for i, _ in states)), outputs
 
     def _idle_results(self, inputs: list[Array]) -> list[Array]:
@@ -223,6 +219,32 @@ class Scan(Primitive, Nested[Position]):
             if isinstance(port, State):
                 results[port.result] = value.reshape(results[port.result].shape)
         return results
+
+
+class _Record:
+    """An output that joins every step's result. A list of those would take far more memory."""
+
+    def __init__(self, output: Output, count: int, body: Graph) -> None:
+        self.output, self.count, self.result = output, count, body.outputs[output.result]
+        self._steps: Array | None = None
+
+    def put(self, turn: int, part: Array) -> None:
+        if self._steps is None:
+            require_room((self.count, *part.shape), part.dtype)
+            self._steps = np.zeros((self.count, *part.shape), part.dtype)
+        elif part.shape != self._steps.shape[1:]:
+            raise _unsteady(self.result)
+        elif part.itemsize > self._steps.itemsize:  # a longer string
+            self._steps = self._steps.astype(part.dtype)
+        self._steps[turn] = part
+
+    def joined(self, like: Array) -> Array:
+        """Steps that did not run give zeros, in the shape of `like`."""
+        steps, axis, shape = self._steps, self.output.axis, list(like.shape)
+        if steps is None:
+            steps = np.zeros((self.count, *shape), like.dtype)
+        shape[axis] *= self.count
+        return np.moveaxis(steps[:: -1 if self.output.step < 0 else 1], 0, axis).reshape(shape)
 
 
 def body_fact(fact: Fact, port: Port) -> Fact:
@@ -248,7 +270,7 @@ def _chunks(input: Array, port: Scanned) -> Array:
     if missing := -shape[axis] % size:
         padding = [(0, 0)] * input.ndim
         padding[axis] = (missing, 0) if port.step < 0 else (0, missing)
-        input = np.pad(input, padding)
+        input = padded(input, padding, "constant")
     split = input.reshape(*shape[:axis], input.shape[axis] // size, size, *shape[axis + 1 :])
     return np.moveaxis(split, axis, 0)[:: -1 if port.step < 0 else 1]
 

@@ -131,7 +131,7 @@ def _with_heads_of(g: Builder, shared: Tensor, q: Fact) -> Tensor:
         return shared
     repeats = (1, 1, q.shape[1] // shared.fact.shape[1], 1, 1)
     copies = g.apply(Tile(repeats=repeats), g.apply(Unsqueeze(axes=(2,)), shared))
-    return g.apply(Reshape(shape=(q.shape[1],), axis_start=1, axis_count=2), copies)
+    return g.apply(Reshape.merging(1, 2, q.shape[1]), copies)
 
 
 def _causal_mask(g: Builder, queries: Dim, keys: Dim) -> Tensor:

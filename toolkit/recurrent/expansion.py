@@ -96,7 +96,7 @@ def _expand_backward(g: Copier, node: Node) -> list[Tensor]:
         backwards=True,
     )
     dicfo, *state_gradients = loop.build(g, ["dicfo"], loop.carried)
-    rows = Reshape(shape=(time * batch,), axis_count=2)
+    rows = Reshape.merging(0, 2, time * batch)
     seen = masked(joined(x, h_prev)).apply(rows)
     results = [
         product(dicfo, from_x, transposed=True),
