@@ -16,8 +16,7 @@ from nnefkit.nnef.graph import Graph
 from nnefkit.nnef.rewriting import bind
 from nnefkit.registry.tract_pulse.delay import frames_of
 
-# Each size of run needs a plan, so the sizes are few.
-_RUN_SIZES = (1024, 256, 64, 16, 4, 1)
+_LONGEST_RUN = 1024
 Chunks = dict[str, Array]
 
 
@@ -37,6 +36,8 @@ class Feeder:
         }
         self._slots = {tensor.name: slot for slot, tensor in enumerate(whole.outputs)}
         self._first_run = -(-(pulsed.shortest + self.time.lead) // self.time.pulse)
+        # Every run copies the delay lines, so passing a long one in short runs would be quadratic.
+        self._longest_run = max(_LONGEST_RUN, *(f.delay // f.frames for f in self.outputs.values()))
 
     def push(self, at: Position, given: Mapping[str, Any]) -> Chunks:
         if at.has_ended:
@@ -67,7 +68,8 @@ class Feeder:
             if length and max(ends.values()) > 0:
                 raise
             return self._no_frames(at)  # too short for a single window
-        last = max(-(-(f.delay + ends[name]) // f.frames) for name, f in self.outputs.items())
+        finals = (-(-(f.delay + ends[n]) // f.frames) for n, f in self.outputs.items() if ends[n])
+        last = max(finals, default=0)
         return self._run(at, last, length) if last > at.pulses else self._no_frames(at)
 
     def _can_be_empty(self, at: Position) -> bool:
@@ -86,7 +88,7 @@ class Feeder:
         with np.errstate(all="ignore"):
             while (left := until - at.pulses) > 0:
                 if length is None or not count:  # running past the end spares plans
-                    count = left if left == batch else _run_size(left, batch)
+                    count = left if left == batch else _run_size(left, batch, self._longest_run)
                 arrays = [take(at, name, count * frames) for name, frames in self._frames.items()]
                 results = self.engine.run(arrays, at.state, length)
                 for name, flow in self.outputs.items():
@@ -110,10 +112,11 @@ class Feeder:
         }
 
 
-def _run_size(left: int, batch: int) -> int:
-    """Only at the end of a stream is less than a batch left."""
-    unit = batch if left >= batch else 1
-    return next(size * unit for size in _RUN_SIZES if size * unit <= left)
+def _run_size(left: int, batch: int, most_batches: int) -> int:
+    """Each size of run needs a plan, so it is a power of 4 times the batch."""
+    unit = batch if left >= batch else 1  # less is left only at the end of a stream
+    batches = min(left // unit, most_batches)
+    return unit << (batches.bit_length() - 1) // 2 * 2
 
 
 def _joined(chunks: list[Array], axis: int) -> Array:

@@ -53,9 +53,10 @@ def gather(g: Pulser, node: Node) -> list[Flow]:
     return off_axis(g, node, _harmless(g, node.inputs[1], 0.0))
 
 
-def gather_elements(g: Pulser, node: Node) -> list[Flow]:
+def by_elements(g: Pulser, node: Node) -> list[Flow]:
+    """A gather or a scatter with an index for each item."""
     if any(tensor not in g.flows for tensor in node.inputs):
-        raise Refusal("both of its operands need a time axis")
+        raise Refusal("all of its operands need a time axis")
     return gather(g, node)
 
 

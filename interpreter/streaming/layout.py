@@ -69,7 +69,14 @@ def slice_(g: Pulser, node: Node) -> Result | Sequence[Result]:
     if input not in g.flows:  # a table with a row for each frame
         return g.expanded(lambda: _rows(g, g.apply(others, input), axis, first, count, step))
     flow = framewise(g, _alone(node, input), others)[0] if rest else g.flows[input]
-    return _every(g, flow.cropped(g.time.fixed(first, "its first frame")), step)
+    return _every(g, flow.cropped(_frames_dropped(g, first, flow)), step)
+
+
+def _frames_dropped(g: Pulser, first: Dim, flow: Flow) -> int:
+    """torch-to-nnef limits a slice's start to the length. Where that acts, nothing is left."""
+    most = max(g.time.values(first))
+    is_limited = first == dims.minimum(most, flow.length)
+    return most if is_limited else g.time.fixed(first, "its first frame")
 
 
 def _rows(g: Pulser, table: Tensor, axis: int, first: Dim, count: Dim, step: int) -> Tensor:

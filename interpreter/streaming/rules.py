@@ -21,7 +21,12 @@ from nnefkit.registry.standard.unary import Unary
 from nnefkit.registry.tract_core.arrays import Broadcast, Downsample, DynSlice, Range
 from nnefkit.registry.tract_core.einsum import Einsum
 from nnefkit.registry.tract_core.fourier import Fft, Stft
-from nnefkit.registry.tract_core.indexing import GatherElements, OneHot, TractGather
+from nnefkit.registry.tract_core.indexing import (
+    GatherElements,
+    OneHot,
+    ScatterElements,
+    TractGather,
+)
 from nnefkit.registry.tract_core.quantized import QuantizedEinsum
 from nnefkit.registry.tract_core.reductions import Cumsum, TopK
 from nnefkit.registry.tract_core.resize import Resize
@@ -44,7 +49,7 @@ _PRIMITIVE_RULES: list[tuple[Kinds, Rule]] = [
     ((Transpose, Squeeze, Unsqueeze, Stack, MatMul), framewise.framewise),
     ((Reduction, Unstack, TopK, Fft), framewise.off_axis),
     ((Gather, TractGather), framewise.gather),
-    ((GatherElements,), framewise.gather_elements),
+    ((GatherElements, ScatterElements), framewise.by_elements),
     ((OneHot,), framewise.one_hot),
     ((Einsum, QuantizedEinsum), framewise.einsum),
     ((Pool, FilterAttributes), windowed.windowed),
