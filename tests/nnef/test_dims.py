@@ -10,9 +10,10 @@ from hypothesis import strategies as st
 import nnefkit
 from nnefkit.nnef import dims
 from nnefkit.nnef.dims import UNKNOWN
-from support import TRACT, model_of
+from support import TRACT, floats, model_of
 
 S, T = dims.symbol("S"), dims.symbol("T")
+SYMBOLS = {"S": S, "T": T}
 ON_DIMS = {"+": operator.add, "-": operator.sub, "*": operator.mul}
 ON_DIMS |= {"//": operator.floordiv, "%": operator.mod, "min": dims.minimum, "max": dims.maximum}
 ON_INTEGERS = ON_DIMS | {"min": min, "max": max}
@@ -32,10 +33,10 @@ def evaluate(tree, operations, symbols):
     return operations[tree[0]](*(evaluate(side, operations, symbols) for side in tree[1:]))
 
 
-def divisors(tree):
+def divisions(tree):
     if not isinstance(tree, tuple):
         return []
-    return [tree[2]] * (tree[0] in ("//", "%")) + divisors(tree[1]) + divisors(tree[2])
+    return [tree[1:]] * (tree[0] in ("//", "%")) + divisions(tree[1]) + divisions(tree[2])
 
 
 def both(tree, point):
@@ -44,7 +45,10 @@ def both(tree, point):
         number = evaluate(tree, ON_INTEGERS, point)
     except ZeroDivisionError:
         assume(False)
-    return evaluate(tree, ON_DIMS, {"S": S, "T": T}), number
+    for sides in divisions(tree):  # over a symbolic value, only extents are divided so
+        by_number = isinstance(evaluate(sides[1], ON_DIMS, SYMBOLS), int)
+        assume(by_number or min(evaluate(side, ON_INTEGERS, point) for side in sides) >= 0)
+    return evaluate(tree, ON_DIMS, SYMBOLS), number
 
 
 @MANY
@@ -68,10 +72,8 @@ def test_what_is_proved_holds(left, right, point):
 
 @given(trees, points)
 @example(("//", ("min", ("*", "T", -5), ("-", "T", "S")), 4), {"S": 1, "T": 0})
-@example(("//", -1, ("-", "S", 2)), {"S": 5, "T": 0})
 def test_the_text_of_a_dimension_reads_back_with_its_value(tree, point):
     dim, number = both(tree, point)
-    assume(all(evaluate(divisor, ON_INTEGERS, point) > 0 for divisor in divisors(tree)))
     model = model_of(f"y = {dim};", {"x": ["S", "T"]}, header=TRACT)
     assert model.bind(**point).outputs["y"].value == number
 
@@ -80,8 +82,18 @@ def test_the_text_of_a_dimension_reads_back_with_its_value(tree, point):
 @given(trees, trees, points)
 def test_division_in_the_text_cuts_toward_zero(left, right, point):
     (a, x), (b, y) = both(left, point), both(right, point)
-    assume(y and (x * y >= 0 or None not in (dims.at_least(a, 0), dims.at_least(b, 0))))
+    assume(y and (x >= 0 or not isinstance(b, int) or dims.at_least(a, 0) is not None))
     assert dims.substitute(dims.truncating_divide(a, b), point) == int(x / y)
+
+
+@pytest.mark.parametrize(
+    ("text", "value"),
+    [("S / (T - 4)", -3), ("(0 - S) / (T - 4)", 3), ("(S - 10) / T", -1), ("(S - 10) / 2", -2)],
+)
+def test_a_negative_quotient_survives_flattening(text, value):
+    model = model_of(f"y = {text};", {"x": ["S", "T"]}, header=TRACT)
+    for form in (model, model.flatten()):
+        assert form.run({"x": floats(7, 2)})["y"] == value
 
 
 @given(st.integers(-4, 4).filter(bool), st.integers(-9, 9), st.integers(0, 30))

@@ -3,7 +3,8 @@ import pytest
 
 import nnefkit
 from support import floats
-from tract_support import tract_model
+
+from ..registry.tract_support import tract_model
 
 
 @pytest.mark.parametrize("call", ["conv(x, '')", "conv(x, x, '1.5')", "conv(x, x, words)"])

@@ -7,7 +7,8 @@ import pytest
 
 import nnefkit
 from support import floats
-from tract_support import assert_session_like_tract, session_in_tract, tract_model
+
+from ..registry.tract_support import assert_session_like_tract, session_in_tract, tract_model
 
 LENGTH = (
     "s = squeeze(slice(tract_core_shape_of(x), axes = [0], begin = [0], end = [1]), axes = [0]);"
@@ -41,7 +42,7 @@ def of_length(body, header=""):
 def test_shapes_computed_with_tensors(body):
     model, calls = of_length(body), [{"x": floats(length, 6)} for length in (3, 4, 9)]
     assert_session_like_tract(model, calls)
-    (expected,) = session_in_tract(model, calls[-1:])
+    expected = session_in_tract(model)(calls[-1])
     np.testing.assert_allclose(model.bind(S=9).run(calls[-1])["y"], expected["y"], rtol=1e-6)
 
 

@@ -8,7 +8,8 @@ from nnefkit.registry.tract_core.activations import OlderRmsNorm, RmsNorm
 from nnefkit.registry.tract_core.arrays import Broadcast
 from nnefkit.registry.tract_core.elementwise import BITAND, BITOR
 from support import load_in_tract
-from tract_support import tract_model
+
+from .tract_support import tract_model
 
 
 def test_operations_are_values():

@@ -117,3 +117,10 @@ def test_bad_regions(rois, batch_index, message):
 def test_bad_factors(call, message):
     with pytest.raises(nnefkit.Error, match=message):
         evaluate(f"y = {call};", x=RAMP)
+
+
+@pytest.mark.parametrize("name", ["avg_roi_pool", "roi_resample"])
+def test_a_region_resized_on_one_axis_counts_against_the_limit(name):
+    inputs = {"x": floats(1, 1, 1, 1000), "r": np.float32([[0, 0, 1, 1000]]), "i": np.int32([0])}
+    with nnefkit.limits(run_bytes=100_000), pytest.raises(nnefkit.Error, match="run_bytes"):
+        evaluate(f"y = {name}(x, r, i, output_size = [1000, 1]);", **inputs)

@@ -251,4 +251,59 @@ def test_empty_axes_stay_empty(call, shape):
 
 def test_a_huge_window_is_refused_before_it_is_allocated():
     with pytest.raises(nnefkit.Error, match="run_bytes"):
-        evaluate("y = box(x, size = [2000000000, 2000000000]);", x=floats(3, 3))
+        evaluate("y = box(x, size = [1, 20000000000], border = 'reflect');", x=floats(3, 3))
+    with pytest.raises(nnefkit.Error, match="too large"):
+        evaluate(f"y = box(x, size = [{2**40}], dilation = [{2**40}]);", x=floats(3))
+
+
+@pytest.mark.parametrize("border", [*BORDERS, "ignore"])
+@pytest.mark.parametrize(
+    "geometry",
+    [
+        Geometry([120], [77], [1], [1], []),
+        Geometry([400], [150], [2], [1], [(170, -3)]),
+        Geometry([200], [70], [1], [2], [(3, 90)]),
+        Geometry([5], [40], [2], [3], []),
+        Geometry([5], [3], [50], [41], [(140, 150)]),
+        Geometry([4], [2], [1], [3], [(-6, 9)]),
+    ],
+    ids=repr,
+)
+def test_windows_that_overlap_widely_or_lie_mostly_on_the_border(geometry, border):
+    x = np.round(floats(*geometry.large) * 8) - 20  # whole, so that sums in any order agree
+    assert_close(pool("box(x", geometry, border, x=x), over_windows(x, geometry, border, sum))
+    maxima = over_windows(x, geometry, border, lambda items: max(items, default=-np.inf))
+    assert_close(pool("max_pool(x", geometry, border, x=x), maxima)
+    if border != "ignore":
+        items = np.round(floats(*geometry.small) * 8)
+
+        def value(place):
+            return sum(item_at(items, position, border) for _, position in geometry.reaching(place))
+
+        spread = pool(f"debox(x, output_shape = {geometry.large}", geometry, border, x=items)
+        assert_close(spread, tabulated(geometry.large, value))
+
+
+@pytest.mark.parametrize(
+    ("call", "expected"),
+    [
+        ("box(x, size = [1, 1, {n}])", [-6, -6, -6]),
+        ("debox(x, size = [1, 1, {n}])", [-6, -6, -6]),
+        ("max_pool(x, size = [1, 1, {n}])", [0, 0, 0]),
+        ("avg_pool(x, size = [1, 1, {n}], border = 'ignore')", [-2, -2, -2]),
+        ("argmax_pool(x, size = [1, 1, 3], dilation = [1, 1, {n}], border = 'ignore')", [1, 1, 1]),
+        ("conv(x, x, dilation = [{n}])", [2, 4, 6]),
+        ("conv(x, x, dilation = [{n}], border = 'replicate')", [12, 14, 16]),
+        ("conv(x, x, stride = [{n}], padding = [({n}, {n})])", [0, 14, 0]),
+    ],
+)
+def test_a_border_that_windows_never_read_takes_no_memory(call, expected):
+    with nnefkit.limits(run_bytes=4096):
+        result = evaluate(f"y = {call.format(n=10**12)};", x=np.float32([[[-1, -2, -3]]]))
+    assert result.ravel().tolist() == expected
+
+
+def test_the_work_of_a_pool_is_not_its_length_times_its_window():
+    n = 300_000  # that product would take minutes
+    result = evaluate(f"y = box(x, size = [{n}], padding = [({n - 1}, 0)]);", x=np.ones(n, "f4"))
+    np.testing.assert_array_equal(result, np.arange(1, n + 1))

@@ -8,16 +8,17 @@ import nnefkit
 from nnefkit.nnef.facts import Fact
 from nnefkit.registry.declaration import Primitive, primitive
 from nnefkit.registry.registry import Registry
-from streams import (
+from support import assert_same, floats, graph_text
+
+from ...registry.tract_support import session_in_tract
+from .streams import (
     HEADER,
     SIGNAL,
     inputs_for,
     pulse_by_pulse,
-    session_in_tract,
     streamed,
     timed_model,
 )
-from support import assert_same, floats, graph_text
 
 AHEAD = "a = conv(x, w, 0.3, padding = [(1, 1)]); "
 """A first layer with a delay and a bias, so that what lies outside the sequence is not zeros."""
@@ -103,6 +104,14 @@ CASES = {
         AHEAD + "b = slice(a, axes = [2], begin = [1], end = [S - 3]); "
         f"y = pad(b, padding = [{NO_PADDING}, (0, 2)], border = 'replicate');",
         lengths=(5, 6, 29),
+    ),
+    "a slice whose start is limited to the length": Case(
+        AHEAD + "b = slice(a, axes = [2], begin = [min(4, S)], end = [S]); "
+        f"y = pad(b, padding = [{NO_PADDING}, (1, 2)], value = 2.0);"
+    ),
+    "scatter over channels": Case(
+        AHEAD + "i = argmax_reduce(a, axes = [1]); "
+        "y = tract_core_scatter_elements(x, i, sum_reduce(a, axes = [1]), axis = 1);"
     ),
     "pad to a multiple": Case(
         AHEAD + f"y = pad(a, padding = [{NO_PADDING}, (0, (S + 3) / 4 * 4 - S)], value = 2.0);"

@@ -6,8 +6,10 @@ import numpy as np
 import pytest
 
 import nnefkit
-from streams import SIGNAL, inputs_for, pulse_by_pulse, session_in_tract, timed_model
 from support import ROOT, assert_same
+
+from ...registry.tract_support import session_in_tract
+from .streams import SIGNAL, inputs_for, pulse_by_pulse, timed_model
 
 WEIGHTS = {"w": (2, 2, 3)}
 PROPERTIES = """fragment tract_core_properties() -> (properties: (string, tensor<scalar>)[])

@@ -3,7 +3,8 @@
 import pytest
 
 import nnefkit
-from streams import SIGNAL, timed_model
+
+from .streams import SIGNAL, timed_model
 
 STEP = """fragment step(x: tensor<scalar>, h: tensor<scalar>) -> (next: tensor<scalar>)
 { next = add(x, h); }

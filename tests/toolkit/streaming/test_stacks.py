@@ -6,15 +6,16 @@ import random
 import pytest
 
 import nnefkit
-from streams import (
+from support import assert_same
+
+from ...registry.tract_support import session_in_tract
+from .streams import (
     BORDERS,
     inputs_for,
     pulse_by_pulse,
-    session_in_tract,
     streamed,
     timed_model,
 )
-from support import assert_same
 
 SEEDS = range(600 if os.environ.get("HYPOTHESIS_PROFILE") == "long" else 40)
 STEP = """fragment step(x: tensor<scalar>, h: tensor<scalar>) -> (next: tensor<scalar>)

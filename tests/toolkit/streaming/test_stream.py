@@ -2,13 +2,16 @@
 
 import copy
 import pickle
+from unittest import mock
 
 import numpy as np
 import pytest
 
 import nnefkit
-from streams import SIGNAL, frames, inputs_for, join, streamed, timed_model
+from nnefkit.interpreter.streaming.engine import Engine
 from support import assert_same, floats
+
+from .streams import SIGNAL, frames, inputs_for, join, streamed, timed_model
 
 WEIGHTS = {"w": (2, 2, 3), "s": (1, 2)}
 MODEL = timed_model(
@@ -196,3 +199,18 @@ def test_what_lies_outside_the_sequence_does_not_leak_in():
     inputs = {"x": np.abs(X)}
     assert np.isfinite(model.run(inputs)["y"]).all()
     assert_same(streamed(model.stream("S", 8), inputs, [8]), model.run(inputs))
+
+
+@pytest.mark.parametrize(
+    ("body", "expected"),
+    [
+        ("y = conv(x, [[[5.0, 2.0, 7.0]]], dilation = [3000000]);", [2, 4, 6]),
+        (f"y = slice(x, axes = [2], begin = [min(S, {10**6})], end = [S]);", []),
+    ],
+)
+def test_flushing_a_short_stream_takes_few_runs_however_long_the_delay(body, expected):
+    live = timed_model(body, {"x": (1, 1, "S")}).stream()
+    with mock.patch.object(Engine, "run", autospec=True, side_effect=Engine.run) as run:
+        result = streamed(live, {"x": np.float32([[[1, 2, 3]]])}, [3])
+    assert result["y"].ravel().tolist() == expected
+    assert run.call_count < 10

@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 
 import nnefkit
-from streams import session_in_tract
 from support import TRACT, floats, model_of
+
+from ..tract_support import session_in_tract
 
 HEADER = f"{TRACT} extension tract_registry tract_pulse; extension tract_symbol S;"
 CALLS = floats(6, 2, 3, 4) * 5

@@ -1,7 +1,9 @@
 import pytest
 
 from support import floats
-from tract_support import (
+
+from ..tract_support import (
+    assert_gives,
     assert_like_tract,
     assert_refused,
     assert_session_like_tract,
@@ -60,3 +62,10 @@ def test_a_whole_gru(options):
 )
 def test_refusals(call, message):
     assert_refused(f"y = tract_core_{call};", message, x=floats(2, 1, 3))
+
+
+@pytest.mark.parametrize("state", [(1, 0, 3), (0, 0, 3), (2, 0)])
+def test_an_epilogue_of_no_rows(state):
+    s = floats(*state)
+    assert_gives("(y, c) = tract_core_lstm_epilogue(x, s, hidden = 3);", s, x=floats(0, 12), s=s)
+    assert_gives("y = tract_core_gru_epilogue(x, x, s, hidden = 3);", s, x=floats(0, 9), s=s)

@@ -2,7 +2,9 @@ import numpy as np
 import pytest
 
 import nnefkit
-from support import TRACT, assert_same, evaluate, floats, load_in_tract, model_of
+from support import TRACT, assert_same, evaluate, floats, model_of
+
+from ..tract_support import session_in_tract
 
 HEADER = TRACT + "extension tract_registry tract_extra;"
 
@@ -22,16 +24,13 @@ HEADER = TRACT + "extension tract_registry tract_extra;"
         ("mean_norm(x, s, axis = 0, alpha = 0.7", (3, 2), (2,)),
     ],
 )
-def test_a_session_agrees_with_tract(tmp_path, call, shape, state_shape, stateless):
+def test_a_session_agrees_with_tract(call, shape, state_shape, stateless):
     body = f"y = tract_extra_exp_{call}, stateless = {stateless});"
     model = model_of(body, {"x": shape, "s": state_shape}, header=HEADER).flatten()
-    model.save(tmp_path / "model")
-    session = model.session()
-    peer = load_in_tract(tmp_path / "model").into_runnable().spawn_state()
+    session, peer = model.session(), session_in_tract(model)
     for seed in range(3):
         x, s = floats(*shape, seed=seed), np.full(state_shape, 1 + seed, np.float32)
-        expected = peer.run([x, s])[0].to_numpy()
-        assert_same(session.run({"x": x, "s": s}), {"y": expected})
+        assert_same(session.run({"x": x, "s": s}), peer({"x": x, "s": s}))
 
 
 def test_chunks_of_any_length_join_to_the_whole():

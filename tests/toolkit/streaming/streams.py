@@ -1,13 +1,11 @@
 """Helpers for the streaming tests: models over a time axis S, and ways to feed them."""
 
 import itertools
-import tempfile
-from pathlib import Path
 
 import numpy as np
 
 from nnefkit.nnef import dims
-from support import TRACT, floats, load_in_tract, model_of
+from support import TRACT, floats, model_of
 
 HEADER = "\n".join(
     [
@@ -62,19 +60,6 @@ def streamed(live, inputs, sizes):
         if start >= length:
             break
     return join([*chunks, live.flush()], live.output_axes)
-
-
-def session_in_tract(model):
-    """A function that runs a model in tract, keeping its state from call to call."""
-    with tempfile.TemporaryDirectory() as folder:
-        model.save(Path(folder, "model"))
-        state = load_in_tract(Path(folder, "model")).into_runnable().spawn_state()
-
-    def run(inputs):
-        results = state.run([np.array(inputs[name], order="C") for name in model.inputs])
-        return {name: out.to_numpy() for name, out in zip(model.outputs, results, strict=True)}
-
-    return run
 
 
 def pulse_by_pulse(pulsed, run, inputs, expected):

@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 
 from support import floats
-from tract_support import assert_gives, assert_like_tract, assert_refused
+
+from ..tract_support import assert_gives, assert_like_tract, assert_refused
 
 X = floats(3, 4, 5)
 

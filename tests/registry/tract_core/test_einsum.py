@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 
 from support import floats
-from tract_support import assert_gives, assert_like_tract, assert_refused
+
+from ..tract_support import assert_gives, assert_like_tract, assert_refused
 
 
 def einsum(expr, count, acc="f32"):

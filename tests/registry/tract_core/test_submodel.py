@@ -3,7 +3,8 @@ import pytest
 
 import nnefkit
 from support import TRACT, assert_same, floats, model_of, run_in_tract
-from tract_support import tract_model
+
+from ..tract_support import tract_model
 
 WEIGHTS = {"w": floats(1, 3)}
 INNER = "w = variable(shape = [1, 3], label = 'w'); y = a * w; z = sum_reduce(a, axes = [0]);"

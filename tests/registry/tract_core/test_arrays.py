@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 
 from support import floats
-from tract_support import assert_gives, assert_like_tract, assert_refused, tract_model
+
+from ..tract_support import assert_gives, assert_like_tract, assert_refused, tract_model
 
 X = floats(2, 5, 4)
 TIES = np.array([[3, 1, 3, -128, 1], [0, 0, 127, 127, 0]], "i1")

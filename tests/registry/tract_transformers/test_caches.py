@@ -2,7 +2,8 @@ import pytest
 
 import nnefkit
 from support import floats
-from tract_support import assert_session_like_tract, tract_model
+
+from ..tract_support import assert_session_like_tract, tract_model
 
 SYMBOLS = "extension tract_symbol S;\nextension tract_symbol P;"
 TOKENS = [1, 2, "S", 4]

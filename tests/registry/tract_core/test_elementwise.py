@@ -5,7 +5,8 @@ import pytest
 
 from nnefkit.registry.tract_core.elementwise import erf
 from support import floats
-from tract_support import assert_gives, assert_like_tract, assert_refused
+
+from ..tract_support import assert_gives, assert_like_tract, assert_refused
 
 UNARY = [
     "tract_core_erf(x)",

@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 
 from support import floats
-from tract_support import assert_gives, assert_like_tract, assert_refused
+
+from ..tract_support import assert_gives, assert_like_tract, assert_refused
 
 
 def sdpa(more="", causal="false", dtype="f32"):
@@ -116,3 +117,9 @@ def test_refusals(body, heads, message):
 def test_scores_too_large_for_memory_are_refused(causal):
     x = np.zeros((1, 1_000_000, 1), "f2")
     assert_refused(sdpa(causal=causal, dtype="f16"), "the run needs", q=x, k=x, v=x)
+
+
+def test_attention_without_heads():
+    call = "tract_transformers_sdpa(q, k, k, datum_type = 'f32', acc_datum_type = 'f32', "
+    q = floats(1, 0, 3, 4)
+    assert_gives(f"y = {call}is_causal = true);", q, q=q, k=floats(1, 1, 3, 4))

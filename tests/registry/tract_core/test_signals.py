@@ -5,7 +5,8 @@ import pytest
 
 from nnefkit.registry.tract_core.resize import Transform
 from support import floats
-from tract_support import assert_gives, assert_like_tract, assert_refused, tract_model
+
+from ..tract_support import assert_gives, assert_like_tract, assert_refused, tract_model
 
 IMAGE = floats(1, 2, 7, 6)
 INTERPOLATORS = ["nearest", "linear", "cubic"]
@@ -114,3 +115,9 @@ def test_lrn(size):
 )
 def test_refusals(call, message):
     assert_refused(f"y = tract_{call};", message, x=IMAGE)
+
+
+@pytest.mark.parametrize("window", ["true", "flag"])
+def test_only_false_stands_for_an_absent_operand(window):
+    body = f"y = tract_core_stft(x, axis = 0, frame = 2, stride = 1, window = {window});"
+    assert_refused(body, "'window' must hold floats", x=floats(4, 2), flag=np.array(False))

@@ -3,7 +3,8 @@ import pytest
 
 import nnefkit
 from support import floats
-from tract_support import assert_gives, assert_like_tract, assert_refused, tract_model
+
+from ..tract_support import assert_gives, assert_like_tract, assert_refused, tract_model
 
 
 @pytest.mark.parametrize("dtype", [bool, "i4", "f4"])

@@ -20,13 +20,17 @@ def tract_model(body, inputs, outputs="y", header="", **options):
     return model_of(body, inputs, outputs, f"{REGISTRIES}\n{header}", **options)
 
 
-def session_in_tract(model, calls):
-    """The outputs of each of some runs that share their state."""
+def session_in_tract(model):
+    """A function that runs a model in tract, keeping its state from call to call."""
     with tempfile.TemporaryDirectory() as folder:
         model.save(Path(folder, "model"))
         state = load_in_tract(Path(folder, "model")).into_runnable().spawn_state()
-    runs = (state.run([np.array(call[name], order="C") for name in model.inputs]) for call in calls)
-    return [dict(zip(model.outputs, (t.to_numpy() for t in run), strict=True)) for run in runs]
+
+    def run(inputs):
+        results = state.run([np.array(inputs[name], order="C") for name in model.inputs])
+        return {name: out.to_numpy() for name, out in zip(model.outputs, results, strict=True)}
+
+    return run
 
 
 def _expanded(graph):
@@ -54,7 +58,7 @@ def assert_session_gives(model, calls, expected, **tolerances):
 
 
 def assert_session_like_tract(model, calls, **tolerances):
-    assert_session_gives(model, calls, session_in_tract(model, calls), **tolerances)
+    assert_session_gives(model, calls, list(map(session_in_tract(model), calls)), **tolerances)
 
 
 def assert_like_tract(body, outputs="y", tensors=None, **inputs):

@@ -3,7 +3,8 @@ import pytest
 
 import nnefkit
 from support import floats
-from tract_support import assert_session_gives, assert_session_like_tract, tract_model
+
+from ..tract_support import assert_session_gives, assert_session_like_tract, tract_model
 
 BODY = """
 fragment turn(a: tensor<scalar>, w: tensor<scalar>, h: tensor<scalar>, b: tensor<scalar>,
@@ -122,3 +123,21 @@ def test_a_body_whose_result_changes_its_shape_is_refused():
 def test_refusals(options, message):
     with pytest.raises(nnefkit.Error, match=message):
         scan(**options).run(*calls((4, 4)))
+
+
+def test_a_chunk_far_longer_than_the_input_counts_against_the_limit():
+    fragment = """fragment turn(a: tensor<scalar>) -> (s: tensor<scalar>)
+        { s = sum_reduce(a, axes = [0]); }"""
+    body = """y = tract_core_scan(body = 'turn', scan = [('a', x, 0, 1000000)], full = [],
+        state = [], output = [('s', 'full', 0, 1)]);"""
+    with nnefkit.limits(run_bytes=100_000), pytest.raises(nnefkit.Error, match="run_bytes"):
+        tract_model(body, {"x": [2]}, "y", fragment).run({"x": [1, 2]})
+
+
+def test_strings_that_grow_from_step_to_step_stay_whole():
+    fragment = """fragment turn(a: tensor<scalar>) -> (s: tensor<string>)
+        { s = tract_core_cast(a, to = 'string'); }"""
+    body = """y = tract_core_scan(body = 'turn', scan = [('a', x, 0, 1)], full = [], state = [],
+        output = [('s', 'full', 0, 1)]);"""
+    result = tract_model(body, {"x": [2]}, "y", fragment).run({"x": [1, 234.5]})
+    assert result["y"].tolist() == ["1", "234.5"]
