@@ -83,7 +83,7 @@ def _by_columns(op: Convolution, source: tuple[int, ...], shape: tuple[int, ...]
     positions, count = batch * prod(counts), prod(source) // channels
     width = blas.fastest_width(positions)
     weights, bias = shared(op.weights()).reshape(outputs, -1), op.bias.astype(FLOAT32)[:, None]
-    index = _numbered_patches(op, (batch, 1, *source[2:])).reshape(batch, -1, prod(counts))
+    index: Array = _numbered_patches(op, (batch, 1, *source[2:])).reshape(batch, -1, prod(counts))
     index = index.swapaxes(0, 1).reshape(-1, positions)
     is_pointwise = np.array_equal(index, [np.arange(count)])
     index = np.pad(index, [(0, 0), (0, width - positions)], constant_values=count)

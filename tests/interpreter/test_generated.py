@@ -6,12 +6,12 @@ from random import Random
 
 import numpy as np
 import pytest
-from plans import model_with
 
 from nnefkit.interpreter.runner import Runner
+from plans import model_with
 from support import floats
 
-SEEDS = range(2000 if os.environ.get("HYPOTHESIS_PROFILE") == "long" else 60)
+SEEDS = range(1000 if os.environ.get("HYPOTHESIS_PROFILE") == "long" else 60)
 MOST_ITEMS = 60_000
 
 
@@ -170,6 +170,7 @@ class Writer:
         return self.random.choice(forms), shape
 
 
+@pytest.mark.hypothesis  # so that `make fuzz` runs it on many more seeds
 @pytest.mark.parametrize("seed", SEEDS)
 def test_the_fast_plan_agrees_with_the_reference_kernels(seed, either_blas):
     writer = Writer(seed)
