@@ -114,10 +114,10 @@ def _compared(title: str, net: Sketch) -> Comparison:
     model, folder = net.model(), CACHE / "layers.tar"
     model.save(folder)
     runnable = tract.nnef().load(folder).into_runnable()
-    contenders = {
+    contenders: dict[str, Callable[[], Array]] = {
         "nnefkit": lambda: model.run({"x": net.input})[net.last],
         "tract": lambda: runnable.run([net.input])[0].to_numpy(),
     }
-    np.testing.assert_allclose(*(run() for run in contenders.values()), rtol=1e-3, atol=1e-3)
+    np.testing.assert_allclose(contenders["nnefkit"](), contenders["tract"](), rtol=1e-3, atol=1e-3)
     times = in_turns(contenders, rounds=15)
     return Comparison(title, times["nnefkit"], "tract", times["tract"])

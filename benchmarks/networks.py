@@ -6,6 +6,7 @@ import sys
 from collections.abc import Callable, Iterator
 from math import prod
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnxruntime
@@ -74,7 +75,7 @@ def _times(folder: Path) -> dict[str, Sample]:
     # Threads that spin after a run would take time from the next contender.
     options.add_session_config_entry("session.force_spinning_stop", "1")
     session = onnxruntime.InferenceSession(folder / "model.onnx", options)
-    contenders: dict[str, Callable[[], object]] = {
+    contenders: dict[str, Callable[[], Any]] = {
         "nnefkit": lambda: model.run(inputs)["output"],
         "tract": lambda: runnable.run([inputs[name] for name in model.inputs])[0].to_numpy(),
         "onnxruntime": lambda: session.run(None, inputs)[0],
