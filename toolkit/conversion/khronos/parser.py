@@ -54,8 +54,8 @@ class KhronosReader(Reader):
                 f"Khronos's NNEF cannot define '{name}' again", fragment.name, even_unused=True
             )
         if self.changes_dialect:  # its author has no Khronos tool chain that knows the name
-            reason = "Khronos's shape inference takes no fragment unless it is told to"
-            yield Objection(reason, fragment.name, certain=False)
+            doubt = "Khronos's shape inference takes no fragment unless it is told to"
+            yield Objection(doubt, fragment.name, certain=False)
         parameters = (*fragment.parameters, *fragment.results)
         defaults = [node for p in parameters if p.default for node in syntax.walk(p.default)]
         for node in (fragment.name, *(parameter.name for parameter in parameters), *defaults):
