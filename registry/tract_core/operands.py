@@ -74,6 +74,10 @@ def with_indices(facts: Sequence[Fact], position: int) -> Sequence[Fact] | None:
 def in_first_type(facts: Sequence[Fact]) -> Sequence[Fact] | None:
     """The conversions that give every operand of floats the type of the first operand."""
     wanted = [facts[0] if fact.dtype.kind == facts[0].dtype.kind == "f" else fact for fact in facts]
+    return unless_unchanged(facts, wanted)
+
+
+def unless_unchanged(facts: Sequence[Fact], wanted: Sequence[Fact]) -> Sequence[Fact] | None:
     return None if all(a.dtype == b.dtype for a, b in zip(facts, wanted, strict=True)) else wanted
 
 
