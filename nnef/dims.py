@@ -235,28 +235,34 @@ def _leading(dim: Dim) -> tuple[Monomial, int]:
 
 
 def _of_atom(atom: Atom) -> Symbolic:
-    if len(atom.text) > current_limits().dimension_size:
+    return _symbolic(atom.text, {(atom,): 1})
+
+
+def _symbolic(text: str, terms: Terms) -> Symbolic:
+    if len(text) > current_limits().dimension_size:
         raise past_limit("dimension_size", "a dimension's expression is too long")
-    return Symbolic(atom.text, {(atom,): 1})
+    return Symbolic(text, terms)
 
 
 def _from_terms(terms: Terms) -> Dim:
     terms = {monomial: factor for monomial, factor in terms.items() if factor}
     if not any(terms):
         return terms.get((), 0)
-    text = ""
-    for monomial in sorted(terms, key=lambda m: (terms[m] < 0, -len(m), m)):
-        factor = terms[monomial]
-        if abs(factor) > LARGEST_INTEGER:
-            raise Error("a dimension overflows 64 bits", "value")
-        alone = len(monomial) == 1 and (factor == 1 or bool(text) and factor == -1)
-        parts = [f"({a.text})" if a.kind == "/" and not alone else a.text for a in monomial]
-        if abs(factor) != 1 or not parts or (factor < 0 and not text):
-            parts.insert(0, str(abs(factor) if text else factor))
-        text += (" - " if factor < 0 else " + ") * bool(text) + " * ".join(parts)
-    if len(text) > current_limits().dimension_size:
-        raise past_limit("dimension_size", "a dimension's expression is too long")
-    return Symbolic(text, terms)
+    if max(map(abs, terms.values())) > LARGEST_INTEGER:
+        raise Error("a dimension overflows 64 bits", "value")
+    first, *rest = sorted(terms, key=lambda m: (terms[m] < 0, -len(m), m))
+    text = _term_text(first, terms[first])  # tract has no unary minus, so this may be `-1 * S`
+    for monomial in rest:
+        sign = "-" if terms[monomial] < 0 else "+"
+        text += f" {sign} {_term_text(monomial, abs(terms[monomial]))}"
+    return _symbolic(text, terms)
+
+
+def _term_text(monomial: Monomial, factor: int) -> str:
+    if factor == 1 and len(monomial) == 1:
+        return monomial[0].text
+    parts = [f"({atom.text})" if atom.kind == "/" else atom.text for atom in monomial]
+    return " * ".join(parts if factor == 1 and parts else [str(factor), *parts])
 
 
 def _extreme(kind: Literal["min", "max"], a: Dim, b: Dim) -> Dim:
@@ -298,6 +304,7 @@ def _fraction(*sides: Dim) -> str:
 
 
 def _never_negative(dim: Dim, depth: int = _PROOF_DEPTH) -> bool:
+    """Proved term by term, or else by putting its bounds in place of the longest opaque term."""
     if not isinstance(dim, Symbolic):
         return dim >= 0
     if not depth or not dim.terms:

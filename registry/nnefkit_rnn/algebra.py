@@ -7,7 +7,7 @@ from attrs import frozen
 
 from nnefkit.nnef.builder import Builder
 from nnefkit.nnef.dims import Dim, Shape
-from nnefkit.nnef.facts import Array, Fact
+from nnefkit.nnef.facts import Fact
 from nnefkit.nnef.operation import Operation
 from nnefkit.nnef.values import Tensor
 from nnefkit.registry.standard import unary
@@ -18,7 +18,7 @@ from nnefkit.registry.standard.reductions import SumReduce
 from nnefkit.registry.standard.shapes import Squeeze, Tile, Unsqueeze
 from nnefkit.registry.standard.slicing import Slice
 from nnefkit.registry.standard.sources import Constant
-from nnefkit.registry.tract_core.types import TypedCast, datum_type_name
+from nnefkit.registry.tract_core.operands import cast
 
 Numbers = Any
 """An array, or a `Wire`."""
@@ -116,16 +116,5 @@ def zeros(g: Builder, fact: Fact) -> Tensor:
     if g.dialect == "khronos":
         return g.apply(Constant(shape=fact.shape, value=(0.0,), dialect=g.dialect))
     # tract lacks `constant`.
-    zero = of_type(g, g.tensor(np.zeros((1,) * fact.rank).tolist()), fact)
+    zero = cast(g, g.tensor(np.zeros((1,) * fact.rank).tolist()), fact.dtype)
     return g.apply(Tile(repeats=fact.shape), zero)
-
-
-def of_type(g: Builder, tensor: Tensor, like: Fact) -> Tensor:
-    if tensor.fact.dtype == like.dtype:
-        return tensor
-    return g.apply(TypedCast(to=datum_type_name(like)), tensor)
-
-
-def widened(*arrays: Array) -> list[Array]:
-    """Kernels compute float16 in float32, and round their results."""
-    return [x.astype(np.float32) if x.dtype == np.float16 else x for x in arrays]

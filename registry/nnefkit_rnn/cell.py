@@ -6,10 +6,10 @@ from nnefkit.grammar.errors import Error, require
 from nnefkit.nnef import dims
 from nnefkit.nnef.builder import Builder
 from nnefkit.nnef.dims import Dim, Shape
-from nnefkit.nnef.facts import Array, Fact, require_float, shapes_differ
+from nnefkit.nnef.facts import Array, Fact, require_float, shapes_differ, widened
 from nnefkit.nnef.values import Tensor
 from nnefkit.registry.declaration import Primitive, primitive
-from nnefkit.registry.nnefkit_rnn.algebra import Numbers, Wire, widened
+from nnefkit.registry.nnefkit_rnn.algebra import Numbers, Wire
 
 STATE = "batch, cell"
 
@@ -22,7 +22,7 @@ class Cell(Primitive):
         raise NotImplementedError
 
     def run(self, *operands: Array) -> list[Array]:
-        results = self.formula(*widened(*operands))
+        results = self.formula(*map(widened, operands))
         return [result.astype(operands[0].dtype, copy=False) for result in results]
 
     def expand(self, g: Builder, *operands: Tensor) -> list[Tensor]:

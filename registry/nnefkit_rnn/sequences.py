@@ -5,15 +5,15 @@ import numpy as np
 from nnefkit.grammar.errors import Error, require
 from nnefkit.nnef import dims
 from nnefkit.nnef.dims import Dim
-from nnefkit.nnef.facts import Array, Fact
+from nnefkit.nnef.facts import Array, Fact, widened
 from nnefkit.registry.annotations import IntegerFact
 from nnefkit.registry.declaration import primitive
-from nnefkit.registry.nnefkit_rnn.algebra import widened
 from nnefkit.registry.nnefkit_rnn.cell import STATE
 from nnefkit.registry.nnefkit_rnn.lstm import RESULTS, Backward, Forward, Results, lstm_sizes
 from nnefkit.registry.registry import Entry
 
 _INPUT, _STATES = "time, batch, input", "time, batch, cell"
+_CS, _H = RESULTS.index("cs"), RESULTS.index("h")
 
 
 def known_length(seq_len_max: Fact) -> Dim | None:
@@ -65,7 +65,7 @@ class BlockLstm(Forward):
         return (sizes.fact(_STATES),) * 7
 
     def run(self, seq_len_max: Array, *operands: Array) -> list[Array]:
-        x, cs, h, w, *peepholes, b = widened(*operands)
+        x, cs, h, w, *peepholes, b = map(widened, operands)
         length, (time, batch, input) = int(seq_len_max), x.shape
         _check_steps(length, time)
         from_x = (_rows(x[:length]) @ w[:input] + b).reshape(length, batch, len(b))
@@ -74,7 +74,7 @@ class BlockLstm(Forward):
         for t in range(length):
             results[:, t] = self.activate(from_x[t] + h @ recurrent, cs, peepholes)
             # The rounded states go on, so a sequence cut in two gives the same numbers.
-            cs, h = widened(results[1, t], results[6, t])
+            cs, h = widened(results[_CS, t]), widened(results[_H, t])
         return list(results)
 
 
@@ -117,10 +117,10 @@ class BlockLstmGrad(Backward):
         return x, sizes.fact(STATE), sizes.fact(STATE), w, wci, wcf, wco, b
 
     def run(self, seq_len_max: Array, *operands: Array) -> list[Array]:
-        x, cs_first, h_first, w, *peepholes, b = widened(*operands[:8])
+        x, cs_first, h_first, w, *peepholes, b = map(widened, operands[:8])
         length, (time, batch, input) = int(seq_len_max), x.shape
         _check_steps(length, time)
-        i, cs, f, o, ci, co, h, cs_grad, h_grad = widened(*(s[:length] for s in operands[8:]))
+        i, cs, f, o, ci, co, h, cs_grad, h_grad = (widened(s[:length]) for s in operands[8:])
         cs_prev = np.concatenate([cs_first[None], cs])[:length]
         h_prev = np.concatenate([h_first[None], h])[:length]
         dicfo = np.empty((length, batch, len(b)), x.dtype)

@@ -176,20 +176,6 @@ AND = _row(Logic, "and", "whether both hold", _logic(np.logical_and), None)
 OR = _row(Logic, "or", "whether either holds", _logic(np.logical_or), None)
 
 OPERATIONS: list[Entry] = [
-    ADD,
-    SUB,
-    MUL,
-    DIV,
-    POW,
-    MIN,
-    MAX,
-    LT,
-    GT,
-    LE,
-    GE,
-    EQ,
-    NE,
-    AND,
-    OR,
-    Select,
+    *(ADD, SUB, MUL, DIV, POW, MIN, MAX),
+    *(LT, GT, LE, GE, EQ, NE, AND, OR, Select),
 ]

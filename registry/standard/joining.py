@@ -40,11 +40,9 @@ class Join(Primitive):
         if apart is not None:
             require_axes([apart], first.rank, "axis")
         for other in values[1:]:
-            alike = (
-                other
-                if apart is None or other.rank != first.rank
-                else other.with_extent(apart, first.shape[apart])
-            )
+            alike = other
+            if apart is not None and other.rank == first.rank:
+                alike = other.with_extent(apart, first.shape[apart])
             if shapes_differ(first.shape, alike.shape):
                 where = "" if apart is None else f" on every axis but {apart}"
                 raise Error(f"the shapes must agree{where}, but are {first} and {other}", "shape")

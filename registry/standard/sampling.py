@@ -19,6 +19,7 @@ from nnefkit.registry.declaration import primitive
 from nnefkit.registry.registry import Entry
 from nnefkit.registry.standard.pooling import Pool, ReversePool
 from nnefkit.registry.standard.reductions import extreme
+from nnefkit.registry.standard.slicing import positions_in
 from nnefkit.registry.standard.sliding import (
     acting,
     along,
@@ -96,7 +97,7 @@ class Sample(Pool):
 
     def run(self, input: Array, index: Array) -> Array:
         view = patches(input, self.windows(input), self.border, _border_value(input, self.border))
-        return view[(*np.indices(index.shape, sparse=True), *_cell_indices(index, self.size))]
+        return np.asarray(view[(*positions_in(index.shape), *_cell_indices(index, self.size))])
 
 
 @primitive("desample")
@@ -112,9 +113,8 @@ class Desample(ReversePool):
         windows = self.windows(input)
         shape = dims.known(map(Window.reverse_count, windows, input.shape))
         target, inside = np.zeros(input.shape, np.intp), np.ones(input.shape, np.bool_)
-        positions: Sequence[Array] = np.indices(input.shape, sparse=True)
         for window, extent, position, cell in zip(
-            windows, shape, positions, _cell_indices(index, self.size), strict=True
+            windows, shape, positions_in(input.shape), _cell_indices(index, self.size), strict=True
         ):
             place = position * window.stride + cell * window.dilation - window.before
             target, inside = target * extent + place, inside & (place >= 0) & (place < extent)

@@ -143,7 +143,10 @@ class Tile(Primitive):
         return input.with_shape(a * b for a, b in zip(input.shape, self.repeats, strict=True))
 
     def run(self, input: Array) -> Array:
-        return np.tile(input, dims.known(self.repeats))
+        repeats = dims.known(self.repeats)
+        if 0 in repeats:  # numpy would first make all the copies along the earlier axes
+            return np.empty(np.multiply(input.shape, repeats), input.dtype)
+        return np.tile(input, repeats)
 
 
 OPERATIONS: list[Entry] = [Reshape, Squeeze, Unsqueeze, Transpose, Tile]

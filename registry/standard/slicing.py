@@ -46,26 +46,21 @@ class Slice(Primitive):
         return input[(*index, ...)]
 
     def bound(self, symbols: Symbols) -> Self:
-        # An end that turns out to be 0 means an empty range, not "to the end".
+        # A bound that turns out to be 0 must not take on the meanings of a written 0.
         new = super().bound(symbols)
-        if self.dialect == "tract":  # and a begin that does must not make "to the end" empty
-            rows = zip(self.begin, self.end, new.begin, new.end, strict=True)
-            ends = [_ENDLESS if a != 0 == b == c else d for a, b, c, d in rows]
-            new = new.changed(end=tuple(ends))
-        emptied = [b == 0 and a != 0 for a, b in zip(self.end, new.end, strict=True)]
-        if not any(emptied) or min(self.stride, default=1) < 0:
-            return new
-        begin, end = (
-            tuple(1 if empty else dim for empty, dim in zip(emptied, bounds, strict=True))
-            for bounds in (new.begin, new.end)
-        )
-        return new.changed(begin=begin, end=end)
+        begins, ends = list(new.begin), list(new.end)
+        for i, (begin, end) in enumerate(zip(self.begin, self.end, strict=True)):
+            if self.dialect == "tract" and end == 0 and begin != 0 and begins[i] == 0:
+                ends[i] = _ENDLESS
+            elif end != 0 and ends[i] == 0 and min(self.stride, default=1) > 0:
+                begins[i] = ends[i] = 1  # an empty range
+        return new.changed(begin=tuple(begins), end=tuple(ends))
 
     def ranges(self, shape: Shape) -> dict[int, tuple[Dim, Dim, int]]:
         """For each sliced axis: the first index taken, how many are, and the step between them."""
         strides = self.stride or (1,) * len(self.axes)
         rows = zip(self.axes, self.begin, self.end, strides, strict=True)
-        return {axis: self._range(shape[axis], *row) for axis, *row in rows}  # type: ignore[arg-type]
+        return {axis: self._range(shape[axis], begin, end, step) for axis, begin, end, step in rows}
 
     def _range(self, extent: Dim, begin: Dim, end: Dim, step: int) -> tuple[Dim, Dim, int]:
         tract = self.dialect == "tract"
@@ -135,6 +130,13 @@ class Gather(Primitive):
 
     def lowest_index(self, extent: int) -> int:
         return 0
+
+
+def positions_in(shape: tuple[int, ...]) -> tuple[Array, ...]:
+    """Each item's coordinates, shaped to broadcast. Without items, a long axis takes no memory."""
+    if 0 in shape:
+        return (np.empty(shape, np.intp),) * len(shape)
+    return np.indices(shape, sparse=True)
 
 
 def require_indices(indices: Array, lowest: int, extent: int) -> None:

@@ -100,11 +100,8 @@ class Variable(Source):
         weight = call.surroundings.weight(call.arguments["label"])
         may_change = Update.name in call.surroundings.callees
         op = cls(**cls.fields_from(call), weight=weight, may_change=may_change)
-        if (
-            weight
-            and weight.dtype.kind in "iu"
-            and (op.dialect, op.generic) == ("khronos", "scalar")
-        ):
+        wants_floats = (op.dialect, op.generic) == ("khronos", "scalar")
+        if weight and wants_floats and weight.dtype.kind in "iu":
             op = op.changed(holds_codes=call.surroundings.has_entry())
             if weight.is_quantized and not op.holds_codes:
                 raise op._no_entry()

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from attrs import field
 
-from nnefkit.grammar.errors import require
+from nnefkit.grammar.errors import Error
 from nnefkit.nnef import dims
 from nnefkit.nnef.facts import Array, Fact
 from nnefkit.registry.annotations import Implied, LogicalFact
@@ -31,7 +31,7 @@ class Unary(Row):
 
     def infer(self, x: Fact) -> Fact:
         if x.dtype.kind not in self.kinds:
-            require(False, f"it takes {_KINDS[self.kinds]}, but gets {x}", "type")
+            raise Error(f"it takes {_KINDS[self.kinds]}, but gets {x}", "type")
         return x
 
     def run(self, x: Array) -> Any:

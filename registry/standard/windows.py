@@ -101,9 +101,7 @@ def _windows_of(
             windows.append(Window(*shape, total // 2, total - total // 2, automatic=True))
     amounts = [abs(amount) for pair in padding for amount in pair]
     reach = max(prod(size), *amounts, *(window.span for window in windows), 0)
-    require(
-        reach <= _FARTHEST, f"a window or a padding of {reach:,} items is too large"
-    )
+    require(reach <= _FARTHEST, f"a window or a padding of {reach:,} items is too large")
     return windows
 
 
@@ -175,7 +173,7 @@ def _sources(places: Array, extent: int, border: str) -> Any:
     return np.minimum(places % period, period - repeats_edge - places % period)
 
 
-def _read_cells(input: Array, axis: int, window: Window, border: str, value: Any) -> Array:
+def _read_cells(input: Array, axis: int, window: Window, border: str, value: Any) -> Any:
     """Each window's cells in turn: less than the border, where they skip most of it."""
     extent = input.shape[axis]
     count, before = dims.known((window.count(extent), window.before))

@@ -88,7 +88,7 @@ class Trilu(Primitive):
     def run(self, input: Array, k: Array) -> Array:
         rows, columns = input.shape[-2:]
         diagonal = min(max(whole_number(k, "k"), -rows), columns)
-        return (np.triu if self.upper else np.tril)(input, diagonal)
+        return (np.triu if self.upper else np.tril)(input, diagonal) if input.size else input
 
 
 @primitive("tract_core_dyn_slice")

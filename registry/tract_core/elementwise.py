@@ -23,7 +23,7 @@ ERF_POLYNOMIAL = (
 
 
 def erf(x: Array) -> Any:
-    if x.dtype == np.float64:
+    if x.dtype == np.float64:  # numpy has no erf, and a series this exact is no faster
         return np.vectorize(math.erf, [np.float64])(x)
     near = np.clip(widened(x), -ERF_REACH, ERF_REACH)
     squares = near * near

@@ -12,7 +12,7 @@ from nnefkit.registry.annotations import AnyFact, IntegerFact
 from nnefkit.registry.declaration import Primitive, primitive
 from nnefkit.registry.registry import Entry
 from nnefkit.registry.standard.binary import common_type
-from nnefkit.registry.standard.slicing import require_indices
+from nnefkit.registry.standard.slicing import positions_in, require_indices
 from nnefkit.registry.tract_core import types
 from nnefkit.registry.tract_core.operands import require_numbers, with_indices
 
@@ -41,7 +41,7 @@ def _check_elements(input: Fact, indices: Fact, axis: int) -> None:
 
 def _element_index(input: Array, indices: Array, axis: int) -> Index:
     """Each position of `indices`, with the coordinate on one axis replaced by the item there."""
-    own = np.indices(indices.shape, sparse=True)
+    own = positions_in(indices.shape)
     return (*own[:axis], _checked(indices, input.shape[axis]), *own[axis + 1 :])
 
 
@@ -59,7 +59,7 @@ def _sliced_shape(input: Fact, indices: Fact, batch: int) -> dims.Shape:
 
 def _slice_index(input: Array, indices: Array, batch: int) -> Index:
     rows = range(indices.shape[-1])
-    own = np.indices(indices.shape[:-1], sparse=True)[:batch]
+    own = positions_in(indices.shape[:-1])[:batch]
     return (*own, *(_checked(indices[..., i], input.shape[batch + i]) for i in rows))
 
 
@@ -97,10 +97,9 @@ class TractGather(Gathering):
 
     def run(self, input: Array, indices: Array) -> Array:
         taken = input.take(_checked(indices, input.shape[self.axis]), self.axis)
-        converts = self.datum_type and input.dtype.kind == "f"
-        return np.asarray(
-            taken, types.datum_type(str(self.datum_type)).dtype if converts else input.dtype
-        )
+        if self.datum_type and input.dtype.kind == "f":
+            return np.asarray(taken, types.datum_type(self.datum_type).dtype)
+        return np.asarray(taken, input.dtype)
 
 
 @primitive("tract_core_gather_elements")

@@ -5,7 +5,6 @@ rescales the total. Sums are taken in float64, which holds them exactly and has 
 """
 
 from collections.abc import Sequence
-from string import ascii_uppercase
 from typing import Annotated, Any
 
 import numpy as np
@@ -13,7 +12,7 @@ import numpy as np
 from nnefkit.grammar.errors import Error, require
 from nnefkit.nnef import dims
 from nnefkit.nnef.builder import Builder
-from nnefkit.nnef.facts import FLOAT32, Array, Fact, require_axes
+from nnefkit.nnef.facts import FLOAT32, Array, Fact
 from nnefkit.nnef.values import Tensor
 from nnefkit.registry.annotations import IntegerFact, Of
 from nnefkit.registry.declaration import Primitive, primitive
@@ -21,7 +20,8 @@ from nnefkit.registry.registry import Entry
 from nnefkit.registry.standard.convolution import Conv, FilterAttributes
 from nnefkit.registry.standard.sliding import along
 from nnefkit.registry.standard.windows import Window, Windowed
-from nnefkit.registry.tract_core.einsum import Subscripts, parse_subscripts
+from nnefkit.registry.tract_core.einsum import Subscripts, matrix_subscripts, parse_subscripts
+from nnefkit.registry.tract_core.operands import require_numbers
 from nnefkit.registry.tract_core.types import (
     datum_type,
     datum_type_name,
@@ -45,7 +45,7 @@ def _require_codes(**facts: Fact) -> None:
 
 def _require_numbers(names: Sequence[str], facts: Sequence[Fact]) -> None:
     for name, fact in zip(names, facts, strict=True):
-        require(fact.dtype.kind in "fiu", f"'{name}' must hold numbers, but is {fact}", "type")
+        require_numbers(fact, name)
 
 
 def _code_type(name: str) -> Fact:
@@ -217,17 +217,9 @@ class QuantizedMatMul(Primitive):
         c0: ZeroPointTensor,
         c_scale: ScaleTensor,
     ) -> Tensor:
-        require(len(self.axes) == 6, f"'axes' needs 6 items, but has {len(self.axes)}")
-        rank, terms = A.fact.rank, []
-        require(rank <= len(ascii_uppercase), f"the rank of {A.fact} is too high", "shape")
-        for start, letters in ((0, "mk"), (2, "kn"), (4, "mn")):
-            require_axes(self.axes[start : start + 2], rank)
-            placed, batch = (
-                dict(zip(self.axes[start:], letters, strict=False)),
-                iter(ascii_uppercase),
-            )
-            terms.append("".join(placed.get(axis) or next(batch) for axis in range(rank)))
-        output, parameters = terms.pop(), (bias, a0, a_scale, b0, b_scale, c0, c_scale)
+        product = matrix_subscripts(self.axes, A.fact.rank)
+        terms, output = list(product.inputs), product.output
+        parameters = (bias, a0, a_scale, b0, b_scale, c0, c_scale)
         for tensor, letter in zip(parameters, "mmmnnmm", strict=True):
             terms.append(output if tensor.fact.rank > 1 else letter * tensor.fact.rank)
         einsum = QuantizedEinsum(

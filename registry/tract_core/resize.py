@@ -32,6 +32,8 @@ Transform = Literal[
 Interpolator = Literal["nearest", "linear", "cubic"]
 AxisTaps = tuple[Taps, Array | None]
 """Taps, which read the edge where they lie off the axis, and which places count, if not all."""
+# Antialiasing has more taps the more it shrinks. Together they read an axis about four times.
+_MOST_TAPS_IN_TURN = 16
 
 
 def _per_axis(fact: Fact, rank: int, name: str) -> Sequence[Any]:
@@ -119,11 +121,15 @@ class Resizing(Primitive):
 
     def _resampled(self, items: Array, axis: int, taps: Taps, inside: Array | None) -> Any:
         columns = (-1, *[1] * (items.ndim - axis - 1))
-        terms = (
-            weighted(items.take(indices, axis, mode="clip"), weights.reshape(columns))
-            for indices, weights in zip(taps.indices, taps.weights, strict=True)
-        )
-        total = sum(terms, next(terms))
+        if len(taps.indices) > _MOST_TAPS_IN_TURN:
+            every = items.take(taps.indices, axis, mode="clip")
+            total = weighted(every, taps.weights.reshape(len(taps.weights), *columns)).sum(axis)
+        else:
+            terms = (
+                weighted(items.take(indices, axis, mode="clip"), weights.reshape(columns))
+                for indices, weights in zip(taps.indices, taps.weights, strict=True)
+            )
+            total = sum(terms, next(terms))
         if inside is None:
             return total
         return np.where(inside.reshape(columns), total, self.outside_value())

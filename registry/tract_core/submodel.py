@@ -15,6 +15,7 @@ from nnefkit.nnef.rewriting import bind, symbols_of
 from nnefkit.registry.annotations import AnyFact, Implied
 from nnefkit.registry.declaration import Primitive, primitive
 from nnefkit.registry.registry import Entry
+from nnefkit.registry.tract_core.operands import unless_unchanged
 
 # Marks a symbol that only a run of the submodel tells, to keep it apart from the caller's.
 _PRIVATE = "_of_submodel"
@@ -48,9 +49,7 @@ class Submodel(Primitive, Nested[None]):
         # A literal's type means little, so a constant takes that of the input.
         pairs = list(zip(facts, (tensor.fact for tensor in self.body.inputs), strict=True))
         wanted = [b if a.constant and a.type_name == b.type_name else a for a, b in pairs]
-        return (
-            wanted if any(a.dtype != b.dtype for a, b in zip(facts, wanted, strict=True)) else None
-        )
+        return unless_unchanged(facts, wanted)
 
     def infer(self, input: list[Fact]) -> list[AnyFact]:
         for given, tensor in zip(input, self.body.inputs, strict=True):

@@ -52,7 +52,7 @@ class ExpNorm(Primitive, Stateful[RunningMean]):
         alpha, skipped = items.dtype.type(self.alpha), max(self.skip - carry.frames_seen, 0)
         means = np.multiply(frames, 1 - alpha, order="C")
         means[:skipped] = mean
-        for frame in means[skipped:, None]:
+        for frame in means[skipped:, None] if means.size else ():
             frame += mean * alpha
             mean = frame[0, ...]
         means = means.transpose(*range(1, axis + 1), 0, *range(axis + 1, means.ndim))

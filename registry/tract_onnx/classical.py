@@ -87,9 +87,8 @@ class TreeEnsemble(Primitive):
             message = f"it takes rows of over {self.max_used_feature} features, but gets {input}"
             raise Error(message, "shape")
         for table, name, width in ((trees, "trees", 1), (nodes, "nodes", 5), (leaves, "leaves", 2)):
-            sound = table.dtype == np.uint32 and not dims.differ(
-                dims.volume(table.shape) % width, 0
-            )
+            has_rows = not dims.differ(dims.volume(table.shape) % width, 0)
+            sound = has_rows and table.dtype == np.uint32
             require(sound, f"'{name}' must hold rows of {width} u32 items, but is {table}", "type")
         return Fact(FLOAT32, (*input.shape[:-1], self.n_classes))
 
@@ -103,10 +102,8 @@ class TreeEnsemble(Primitive):
         require_room((int(counts.sum()), 5), counts.dtype)
         votes = leaves[np.arange(counts.sum()) + (ends - counts.cumsum()).repeat(counts)]
         _require_below(votes[:, 0], self.n_classes, "a class")
-        places, scores = (
-            (row_of.repeat(counts), votes[:, 0]),
-            np.zeros((len(rows), self.n_classes), FLOAT32),
-        )
+        places = row_of.repeat(counts), votes[:, 0]
+        scores = np.zeros((len(rows), self.n_classes), FLOAT32)
         _AGGREGATES[self.aggregate_fn].at(scores, places, votes[:, 1].view(FLOAT32))
         if self.aggregate_fn == "AVERAGE":
             voters = np.zeros_like(scores)

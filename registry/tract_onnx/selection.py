@@ -83,9 +83,8 @@ def _survivors(order: Array, lows: Array, highs: Array, threshold: float) -> Ite
         yield best
         sides = np.minimum(highs[order], highs[best]) - np.maximum(lows[order], lows[best])
         shared = np.maximum(sides, 0).prod(-1)
-        order = order[
-            ~((shared > 0) & (shared / (areas[order] + areas[best] - shared) > threshold))
-        ]
+        overlap = shared / (areas[order] + areas[best] - shared)
+        order = order[~((shared > 0) & (overlap > threshold))]
 
 
 OPERATIONS: list[Entry] = [NonZero, NonMaxSuppression]

@@ -75,9 +75,8 @@ class Cache(Primitive, Stateful[Array]):
     def infer(self, input: Fact) -> Fact:
         require_axes([self.axis], input.rank, "axis")
         past, new = self.past_sequence_shape, self.input_sequence_shape
-        if input.dtype != types.datum_type(self.datum_type).dtype or shapes_differ(
-            input.shape, new
-        ):
+        dtype = types.datum_type(self.datum_type).dtype
+        if input.dtype != dtype or shapes_differ(input.shape, new):
             message = f"the input must be {self.datum_type}{dims.show(new)}, but is {input}"
             raise Error(message, "shape")
         require(len(past) == len(new), "the two shapes differ in rank")
@@ -86,7 +85,8 @@ class Cache(Primitive, Stateful[Array]):
     def carried_symbols(self, carry: Array | None) -> Mapping[str, int]:
         past = self.past_sequence_shape[self.axis]
         held = 0 if carry is None else carry.shape[self.axis]
-        name, value = isinstance(past, Symbolic) and dims.solve(past, held) or ("", None)
+        solution = dims.solve(past, held) if isinstance(past, Symbolic) else None
+        name, value = solution or ("", None)
         return {} if value is None else {name: value}
 
     def start(self, input: Array) -> Array:

@@ -1,7 +1,7 @@
 """The rewrite "expand-rnn": the operations of `nnefkit_rnn`, in terms that the peers have."""
 
 from collections.abc import Callable
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
@@ -17,7 +17,6 @@ from nnefkit.registry.nnefkit_rnn.algebra import (
     Wire,
     column_sums,
     joined,
-    of_type,
     part,
     product,
     zeros,
@@ -30,6 +29,7 @@ from nnefkit.registry.standard.products import MatMul
 from nnefkit.registry.standard.shapes import Reshape, Squeeze, Unsqueeze
 from nnefkit.registry.standard.sources import Cast
 from nnefkit.registry.tract_core.arrays import Range
+from nnefkit.registry.tract_core.operands import cast
 from nnefkit.registry.tract_core.types import TypedCast
 
 NAME = "expand-rnn"
@@ -42,7 +42,8 @@ def _expand_cell(g: Copier, node: Node) -> Any:
 
 def _expand_forward(g: Copier, node: Node) -> list[Tensor]:
     """The loop runs over every step, and later ones are zeroed afterwards: it stays an LSTM."""
-    op, (length, *operands) = cast(BlockLstm, node.op), g.operands(node)
+    op, (length, *operands) = node.op, g.operands(node)
+    assert isinstance(op, BlockLstm)
     x, cs_prev, h_prev, w, *peepholes, b = (Wire(g, tensor) for tensor in operands)
     from_x, from_h = _halves(w, x)
 
@@ -64,7 +65,8 @@ def _expand_forward(g: Copier, node: Node) -> list[Tensor]:
 
 def _expand_backward(g: Copier, node: Node) -> list[Tensor]:
     """With its inputs zeroed past `seq_len_max`, the loop carries zeros until it gets there."""
-    op, (length, *operands) = cast(BlockLstmGrad, node.op), g.operands(node)
+    op, (length, *operands) = node.op, g.operands(node)
+    assert isinstance(op, BlockLstmGrad)
     if known_length(length.fact) == 0:
         return [zeros(g, tensor.fact) for tensor in node.outputs]
     x, cs_first, h_first, w, *peepholes, _ = (Wire(g, tensor) for tensor in operands[:8])
@@ -138,7 +140,7 @@ def _mask(g: Builder, length: Tensor, time: Dim) -> Callable[[Wire], Wire]:
     def masked(sequence: Wire) -> Wire:
         fact = sequence.tensor.fact
         if g.dialect == "tract":
-            zero = of_type(g, g.tensor(0.0), fact)
+            zero = cast(g, g.tensor(0.0), fact.dtype)
         else:  # Khronos's interpreter crashes on a literal here.
             zero = zeros(g, fact.with_shape((1, 1, 1)))
         return Wire(g, g.apply(Select(), live, sequence.tensor, zero))

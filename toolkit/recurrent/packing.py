@@ -14,12 +14,13 @@ from nnefkit.recurrent.constants import Constants
 from nnefkit.recurrent.gates import Feed, Vector
 from nnefkit.recurrent.layouts import reshaped, transposed
 from nnefkit.recurrent.products import Matrix
-from nnefkit.registry.nnefkit_rnn.algebra import Wire, of_type, part, zeros
+from nnefkit.registry.nnefkit_rnn.algebra import Wire, part, zeros
 from nnefkit.registry.standard.binary import ADD
 from nnefkit.registry.standard.joining import Concat
 from nnefkit.registry.standard.products import MatMul
 from nnefkit.registry.standard.unary import NEG
 from nnefkit.registry.tract_core.indexing import TractGather
+from nnefkit.registry.tract_core.operands import cast
 
 
 class Packer:
@@ -117,4 +118,4 @@ class Packer:
                 operands = map_operands(copies.__getitem__, node.operands)
                 new = self.g.add(node.op, operands, node.conversions)
                 copies.update(zip(node.outputs, new.outputs, strict=True))
-        return of_type(self.g, copies[tensor], self.like)
+        return cast(self.g, copies[tensor], self.like.dtype)

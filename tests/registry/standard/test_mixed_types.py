@@ -3,12 +3,12 @@
 import numpy as np
 import pytest
 
+import nnefkit
 from support import floats
 
 from ..tract_support import (
     assert_gives,
     assert_like_tract,
-    assert_refused,
     assert_session_like_tract,
     tract_model,
 )
@@ -49,7 +49,10 @@ def test_a_mean_of_integers_is_exact_and_cut_toward_zero(call):
         ("gt(x, 300)", "300 does not fit the type of uint8"),
         ("add(x, -1)", "-1 does not fit the type of uint8"),
         ("conv(x, [[[0.5]]])", "the filter cannot be float32"),
+        ("shrink(x, bias = 0.5)", "must hold floats"),
     ],
 )
 def test_a_conversion_that_would_change_a_number_is_refused(call, message):
-    assert_refused(f"y = {call};", message, x=np.uint8([[[200]]]))
+    inputs, header = {"x": np.uint8([[[200]]])}, "extension tract_registry nnefkit_activations;"
+    with pytest.raises(nnefkit.Error, match=message):
+        tract_model(f"y = {call};", inputs, header=header).run(inputs)

@@ -98,3 +98,18 @@ def test_a_slice_between_inputs_tells_its_symbol():
 )
 def test_refusals(call, message):
     assert_refused(f"y = tract_core_{call};", message, x=X, n=np.array(6))
+
+
+@pytest.mark.parametrize(
+    ("call", "shape"),
+    [
+        ("tile(x, repeats = [N, 0])", (10**12, 0)),
+        ("tract_core_trilu(tract_core_broadcast(x, shape = [0, 9, N]), 0, true)", (0, 9, 10**12)),
+        ("tract_core_gather_elements(e, tract_core_cast(e, to = 'i64'), axis = 1)", (10**12, 0)),
+        ("tract_extra_exp_mean_norm(e, tile([0.0], [0]), axis = 0, alpha = 0.5)", (10**12, 0)),
+    ],
+)
+def test_a_long_axis_of_an_empty_tensor_costs_nothing(call, shape):
+    body = f"e = tract_core_broadcast(x, shape = [N, 0]); y = {call};".replace("N", str(10**12))
+    model = tract_model(body, {"x": [1, 1]}, header="extension tract_registry tract_extra;")
+    assert model.run({"x": [[1]]})["y"].shape == shape

@@ -73,7 +73,7 @@ def test_qmatmul_sums_exactly_beyond_float32():
         ("qconv(x, x, groups = 1, b0 = [1, 2])", "'b0' needs 1 items"),
         ("qconv(q, x, groups = 1, c_scale = [1.0, 2.0])", "single constants"),
         ("qconv(x, x, groups = 1, output_dt = 'f32')", "an integer type"),
-        ("qmatmul(x, x, axes = [0, 1], output_type = 'i8')", "needs 6 items"),
+        ("qmatmul(x, x, axes = [0, 1], output_type = 'i8')", "takes six items"),
         (
             "einsum_q([x, x], expr = 'mk,kn,,,k,,,,->mn', acc = 'i32', output = 'i8', a0 = 0, "
             "a_scale = [1.0, 2.0], b0 = 0, b_scale = 1.0, c0 = 0, c_scale = 1.0)",

@@ -123,3 +123,10 @@ def test_an_operation_needs_its_registry():
     text = tract_model("y = tract_onnx_non_zero(x);", {"x": [2]}).dumps()
     with pytest.raises(nnefkit.Error, match="needs the line 'extension tract_registry tract_onnx"):
         nnefkit.loads(text.replace("extension tract_registry tract_onnx;", "")).flatten()
+
+
+@pytest.mark.parametrize("interpolator", ["linear", "cubic"])
+def test_antialiasing_over_many_items(interpolator):
+    arguments = f"interpolator = '{interpolator}', antialias = true"
+    body = f"y = tract_onnx_resize(x, [1.0, 0.0625, 1.0], {arguments});"
+    assert_like_tract(body, x=floats(2, 48, 3))

@@ -94,6 +94,13 @@ def test_what_lies_past_the_length_is_never_read():
         assert_same(other.run(inputs), expected)
 
 
+def test_an_empty_batch_gives_zero_gradients():
+    body = f"({RESULTS}) = block_lstm(3, {LSTM});"
+    body += f"({GRADIENTS}) = block_lstm_grad(3, {LSTM}, {RESULTS}, cs, h);"
+    model, inputs = build(body, "d_w", lstm_shapes(2, 3, "T"), {"T": 3, "B": 0})
+    assert_same(model.rewrite("expand-rnn").run(inputs), {"d_w": np.zeros((5, 12))})
+
+
 def test_an_empty_sequence_gives_empty_results_and_zero_gradients():
     shapes = lstm_shapes(2, 3, "T")
     body = f"({RESULTS}) = block_lstm(T, {LSTM});\n"
