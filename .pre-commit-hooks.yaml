@@ -3,7 +3,8 @@
   description: Report the errors in NNEF graphs and archives.
   entry: nnefkit check
   language: python
-  files: '(^|/)graph\.nnef$|\.nnef\.(tar|tgz|tar\.gz)$'
+  files: '(^|/)graph\.(nnef|quant)$|\.nnef\.(tar|tgz|tar\.gz)$'
+  require_serial: true
 
 - id: nnefkit-fmt
   name: nnefkit fmt

@@ -26,6 +26,9 @@ def parse_leniently(source: Source) -> tuple[syntax.Document, list[Diagnostic]]:
     """Parse as much as can be parsed. Only a limit raises."""
     parser = _Parser(source, "document")
     items = parser.parse()
+    for item in items:
+        if isinstance(item, syntax.Fragment | syntax.GraphDefinition) and item.body:
+            item.body.heading = parser.broken_headings.get(item.start)
 
     def of_kind(kind: type) -> list[Any]:
         return [item for item in items if isinstance(item, kind)]

@@ -2,19 +2,21 @@
 
 import re
 from collections.abc import Iterator
-from itertools import chain
+from itertools import chain, islice
 
 from nnefkit.grammar import syntax
 from nnefkit.grammar.automaton import Automaton
 from nnefkit.grammar.errors import Diagnostic
-from nnefkit.grammar.lexer import END, Token
+from nnefkit.grammar.lexer import END, Token, grammar, tokenize
 from nnefkit.grammar.slips import FOREIGN_COMMENT, foreign_comment
 from nnefkit.grammar.source import Source
+from nnefkit.grammar.suggestions import nearest
 from nnefkit.grammar.syntax_errors import CLOSERS, missing, unexpected
 
 MOST_ERRORS = 100
 _DEFINITIONS = ("fragment", "graph")
 _STATEMENT_START = re.compile(r"\w+\s*=[^=]")
+_WORD = re.compile(r"[A-Za-z_]\w*")
 _ASSIGNED = re.compile(r"(?:^|[\r\n;{])([^=\r\n;{]*)")
 
 
@@ -26,6 +28,8 @@ class Recovery:
         self.state = state
         self.tokens = tokens
         self.faults: list[Diagnostic] = []
+        self.broken_headings: dict[int, syntax.Broken] = {}
+        """By where each starts, the names that it may have meant to declare."""
 
     def after_foreign_comment(self, slash: Token) -> Token | None:
         """If a comment in C's style starts here, report it and return the token after it."""
@@ -62,6 +66,8 @@ class Recovery:
             self._report(unexpected(self.source, previous, found, accepted, opener))
         end, token = self._skip(previous, found, start, in_body)
         self._feed(Token("BROKEN", self._names_defined(start, end, in_body), start, end))
+        if token.type == "LBRACE" and self.state.accepts("GRAPH") and not self._gave_up:
+            self._supply_heading(start, end)
         if token.type == END and in_body:
             self._feed(Token("RBRACE", "", token.start_pos, token.start_pos))
         return token
@@ -72,6 +78,22 @@ class Recovery:
         self._report(missing(self.source, text, previous, found, opener))
         self._feed(Token(terminal, text, previous.end_pos, previous.end_pos))
         return found
+
+    def _supply_heading(self, start: int, end: int) -> None:
+        """Put an empty heading in place of a broken one, so that its body is still checked."""
+        words = list(islice(_WORD.finditer(self.source.text, start, end), 2))
+        if len(words) < 2:
+            return
+        keyword = words[0][0] if words[0][0] in _DEFINITIONS else nearest(words[0][0], _DEFINITIONS)
+        if keyword is None:
+            return
+        self._feed(Token(grammar().keywords[keyword], keyword, start, start))
+        self._feed(Token("NAME", words[1][0], *words[1].span()))
+        for token in islice(tokenize("()->()", []), 5):
+            self._feed(Token(token.type, token.value, end, end))
+        self.broken_headings[start] = syntax.Broken(
+            end, end, _WORD.findall(self.source.text, words[0].end(), end)
+        )
 
     def _unwind(self, start: int) -> int:
         """Forget the unfinished statement or heading, and return where it starts."""

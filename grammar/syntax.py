@@ -227,7 +227,10 @@ class Parameter(Syntax):
 
 @define
 class Body(Syntax):
+    """Under a heading with a syntax error, `heading` holds the names in it."""
+
     statements: list[Statement]
+    heading: Broken | None = None
 
     def children(self) -> list[Syntax]:
         return list(self.statements)
@@ -326,3 +329,7 @@ def walk(root: Syntax) -> Iterator[Syntax]:
 
 def names_in(root: Syntax) -> list[Name]:
     return [root] if isinstance(root, Name) else [n for n in walk(root) if isinstance(n, Name)]
+
+
+def callees_in(root: Syntax) -> list[str]:
+    return [node.callee.name for node in walk(root) if isinstance(node, Call)]

@@ -94,10 +94,8 @@ def match_arguments(
 
 
 def _unknown_argument(signature: Signature, name: str, span: Span | None) -> Error:
-    message, better = (
-        f"{signature.name} has no parameter '{name}'",
-        nearest(name, signature.by_name),
-    )
+    message = f"{signature.name} has no parameter '{name}'"
+    better = nearest(name, signature.by_name)
     if better is None and signature.parameters:
         message += f"; it has {', '.join(signature.by_name)}"
     return suggesting(message, "unknown-argument", name, better, span)
@@ -141,7 +139,6 @@ class Coercion:
         self.strict = builder.dialect == "khronos"
         self.frozen = frozen
         self.guessing = False
-        self.generic = generic
         if generic is not None and generic not in TYPE_NAMES:
             raise not_a_type(generic)
         if generic is not None and self.strict and not signature.is_generic:

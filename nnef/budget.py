@@ -21,10 +21,10 @@ class Budget:
         self._calls_left = self._calls_allowed
         self._items_left = self._items_allowed
 
-    def spend_call(self, callee: str, count: int = 1) -> None:
-        self.foresee_calls(callee, count)
-        self._calls_left -= count
-        self._nodes_left -= count
+    def spend_call(self, callee: str) -> None:
+        self.foresee_calls(callee, 1)
+        self._calls_left -= 1
+        self._nodes_left -= 1
         if self._nodes_left < 0:
             raise past_limit("nodes", f"at '{callee}', the graph has too many operations")
 

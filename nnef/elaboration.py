@@ -111,6 +111,7 @@ class _Elaborator(Statements):
             self._check_fragments()
             if definition:
                 self._evaluate_body(definition, scope)
+            if definition and not definition.body.heading:
                 inputs, outputs = self._inputs(definition, scope), self._outputs(definition, scope)
         except LimitError as error:
             self.diagnostics.append(error.diagnostic)
@@ -256,6 +257,7 @@ class _Elaborator(Statements):
 
     def _evaluate_body(self, definition: syntax.GraphDefinition, scope: Scope) -> None:
         builder, body = self.builder, definition.body
+        scope.values |= dict.fromkeys(body.heading.names if body.heading else (), POISON)
         for self.statement, statement in enumerate(body.statements):
             if isinstance(statement, syntax.Broken):
                 for spoilt in statement.names:

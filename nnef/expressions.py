@@ -45,6 +45,7 @@ class Expressions:
         self.strict = builder.dialect == "khronos"
         self.symbols: dict[str, dims.Symbolic] = {}
         self.declaring_symbols = False
+        self._assignments: dict[int, dict[str, list[syntax.Assignment]]] = {}
         self._rules: dict[type, Callable[[Any, Scope], Value]] = {
             syntax.Name: self._name,
             syntax.Number: lambda node, _: operators.number(node.spelling),
@@ -74,6 +75,14 @@ class Expressions:
     def operate(self, symbol: str, operands: list[Argument], span: Span, scope: Scope) -> Value:
         """Apply an operator to operands of which some are tensors."""
         raise NotImplementedError
+
+    def combine(self, symbol: str, a: Value, b: Value) -> Value:
+        """`a symbol b`, or None where that takes an operation on tensors."""
+        if symbol == "in":
+            a, b = plain(a), plain(b)
+        elif isinstance(a, Tensor) or isinstance(b, Tensor):
+            return None
+        return operators.binary(symbol, a, b, self.strict, self.budget.spend_items)
 
     def span(self, node: syntax.Syntax) -> Span:
         return Span(self.source, node.start, node.end)
@@ -117,18 +126,25 @@ class Expressions:
 
     def undefined(self, node: syntax.Name, scope: Scope) -> Error:
         name, span = node.name, self.span(node)
-        for statement in scope.body.statements if scope.body else ():
-            if isinstance(statement, syntax.Assignment) and statement.end > node.end:
-                later = [n for n in syntax.names_in(statement.target) if n.name == name]
-                if later and statement.start <= node.start:
-                    message = f"'{name}' is used in the statement that assigns it"
-                    return Error(message, "undefined-name", span)
-                if later:
-                    line = self.span(later[0]).line
-                    message = f"'{name}' is used before line {line}, which assigns it"
-                    return Error(message, "undefined-name", span)
+        assigning = self._assigning(name, scope.body) if scope.body else []
+        if later := next((each for each in assigning if each.end > node.end), None):
+            message = (
+                f"'{name}' is used in the statement that assigns it"
+                if later.start <= node.start
+                else f"'{name}' is used before line {self.span(later).line}, which assigns it"
+            )
+            return Error(message, "undefined-name", span)
         known = ["true", "false", *self.symbols, *reversed(scope.values)]
         return misspelt(f"'{name}' is not defined", "undefined-name", name, known, span)
+
+    def _assigning(self, name: str, body: syntax.Body) -> list[syntax.Assignment]:
+        if id(body) not in self._assignments:
+            found = self._assignments[id(body)] = {}
+            for statement in body.statements:
+                if isinstance(statement, syntax.Assignment):
+                    for target in syntax.names_in(statement.target):
+                        found.setdefault(target.name, []).append(statement)
+        return self._assignments[id(body)].get(name, [])
 
     def _items(self, node: syntax.Sequence, scope: Scope) -> list[Value]:
         items = [self.evaluate(item, scope) for item in node.items]
@@ -156,11 +172,8 @@ class Expressions:
         a = self.evaluate(node.operands[0], scope) if first is None else first
         left_end = node.operands[0].end
         for symbol, operand in zip(node.operators, node.operands[1:], strict=True):
-            b, result = self.evaluate(operand, scope), None
-            if symbol == "in":
-                a, b = plain(a), plain(b)
-            if symbol == "in" or not (isinstance(a, Tensor) or isinstance(b, Tensor)):
-                result = operators.binary(symbol, a, b, self.strict, self.budget.spend_items)
+            b = self.evaluate(operand, scope)
+            result = self.combine(symbol, a, b)
             if result is None:
                 left = Argument(
                     None, a, Span(self.source, node.start, left_end), f"the left side of '{symbol}'"
@@ -192,6 +205,9 @@ class Expressions:
             lengths = " and ".join(str(len(array)) for array in arrays)
             raise Error(f"the arrays of one 'for' run in step, but have {lengths} items", "value")
         self.budget.spend_items(len(arrays[0]))
+        callee = node.item.callee.name if isinstance(node.item, syntax.Call) else None
+        if callee and callee not in syntax.BUILT_INS and not node.condition:
+            self.budget.foresee_calls(callee, len(arrays[0]))
         names = [name.name for loop in node.loops for name in syntax.names_in(loop.target)]
         hidden = {name: scope.values[name] for name in names if name in scope.values}
         items = []

@@ -1,6 +1,6 @@
-"""What is known of a file's own fragments before any is called."""
+"""The signature that a fragment's heading declares."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 
 from nnefkit.grammar import syntax
 from nnefkit.grammar.errors import Error
@@ -35,26 +35,3 @@ def signature_of(
         tuple(map(parameter_of, fragment.results)),
         (fragment.generic or "").partition("=")[2] or None,
     )
-
-
-class CertainCalls:
-    """How many calls a fragment makes whatever its arguments, so that too many are never begun."""
-
-    def __init__(self, fragments: Mapping[str, syntax.Fragment]) -> None:
-        self._fragments = fragments
-        self._counts: dict[str, int] = {}
-
-    def within(self, name: str) -> int:
-        if name not in self._counts:
-            self._counts[name] = 0  # recursion has its own limit
-            fragment = self._fragments.get(name)
-            pending: list[syntax.Syntax] = [fragment.body] if fragment and fragment.body else []
-            count = 0
-            while pending:
-                node = pending.pop()
-                if isinstance(node, syntax.Call) and node.callee.name not in syntax.BUILT_INS:
-                    count += 1 + self.within(node.callee.name)
-                if not isinstance(node, syntax.Conditional | syntax.Comprehension):
-                    pending += node.children()
-            self._counts[name] = count
-        return self._counts[name]

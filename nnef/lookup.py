@@ -25,6 +25,7 @@ class Lookup(Expressions):
         self.fragments = {f.name.name: f for f in reversed(document.fragments) if f.body}
         self.registries: set[str | None] = {None}
         self.broken_names = {name for broken in document.broken for name in broken.names}
+        self.broken_names.update(n for n, f in self.fragments.items() if f.body and f.body.heading)
         self.diagnostics: list[Diagnostic] = []
         self._signatures: dict[str, Signature] = {}
         self._operations: dict[str, Definition] = {}

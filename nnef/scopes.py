@@ -4,6 +4,7 @@ from attrs import Factory, define
 
 from nnefkit.grammar import syntax
 from nnefkit.grammar.syntax import Name, Syntax
+from nnefkit.nnef.library import Library
 
 Owner = syntax.Fragment | syntax.GraphDefinition
 _LITERALS = (syntax.Number, syntax.Logical)
@@ -32,12 +33,46 @@ class Resolution:
     calls: list[syntax.Call] = Factory(list)
     strings: list[syntax.String] = Factory(list)
     operators: list[syntax.Unary | syntax.Chain] = Factory(list)
+    loop_variables: set[str] = Factory(set)
 
 
 def resolve(document: syntax.Document) -> list[Resolution]:
     """One resolution for each fragment, and then the graph's."""
     owners: list[Owner] = [*document.fragments, *filter(None, [document.graph])]
     return [_Resolver(owner).run() for owner in owners]
+
+
+def sharing_entries(resolutions: list[Resolution]) -> list[Resolution]:
+    """Those whose names `graph.quant` applies to: the graph, and bodies that a string names."""
+    strings = {string.value for found in resolutions for string in found.strings}
+    return [
+        found
+        for found in resolutions
+        if isinstance(found.owner, syntax.GraphDefinition) or found.owner.name.name in strings
+    ]
+
+
+def assigned_names(resolution: Resolution) -> list[Name]:
+    """The definitions, without the parameters."""
+    owner = resolution.owner
+    return resolution.definitions[
+        len(owner.parameters) if isinstance(owner, syntax.Fragment) else 0 :
+    ]
+
+
+def updaters(resolutions: list[Resolution], library: Library) -> set[str]:
+    """The operations called that update a variable, and the fragments that lead to those."""
+    callers: dict[str, list[str]] = {}
+    for found in resolutions:
+        caller = [found.owner.name.name] if isinstance(found.owner, syntax.Fragment) else []
+        for call in found.calls:
+            callers.setdefault(call.callee.name, []).extend(caller)
+    pending = [name for name in callers if getattr(library.find(name), "assigns", False)]
+    names = set()
+    while pending:
+        names.add(name := pending.pop())
+        pending += callers.pop(name, [])
+    return names
 
 
 def ends_broken(body: syntax.Body) -> bool:
@@ -57,7 +92,8 @@ class _Resolver:
             results = [result.name for result in owner.results]
         else:
             results = owner.outputs
-        for statement in owner.body.statements if owner.body else ():
+        body = [owner.body.heading, *owner.body.statements] if owner.body else []
+        for statement in filter(None, body):
             if isinstance(statement, syntax.Broken):
                 self._define([Name(statement.start, statement.start, n) for n in statement.names])
             else:
@@ -95,6 +131,7 @@ class _Resolver:
         for loop in node.loops:
             self._visit(loop.iterable)
         names = [name for loop in node.loops for name in syntax.names_in(loop.target)]
+        self.found.loop_variables.update(name.name for name in names)
         hidden = {name.name: self.visible.get(name.name) for name in names}
         self.visible.update({name.name: name for name in names})
         for part in filter(None, [node.condition, node.item]):

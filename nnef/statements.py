@@ -11,7 +11,7 @@ from nnefkit.nnef.budget import Budget
 from nnefkit.nnef.builder import Builder
 from nnefkit.nnef.expressions import POISON, Poisoned, Scope
 from nnefkit.nnef.facts import Fact
-from nnefkit.nnef.fragments import CertainCalls
+from nnefkit.nnef.forecast import Forecast
 from nnefkit.nnef.graph import Graph, Origin, flat
 from nnefkit.nnef.library import Call, Library, Quantization, Surroundings
 from nnefkit.nnef.lookup import Lookup
@@ -39,7 +39,7 @@ class Statements(Lookup):
         self.sound_calls: set[int] = set()
         self.statement: int | None = None
         self.scope = Scope({})
-        self._certain_calls = CertainCalls(self.fragments)
+        self._forecast = Forecast(document.source, library, self.fragments)
 
     def call(self, node: syntax.Call, scope: Scope) -> Value:
         name = node.callee.name
@@ -229,7 +229,8 @@ class Statements(Lookup):
         body = self.fragments[name].body
         assert body is not None
         self.budget.check_depth(name, outer.depth + 1)
-        self.budget.foresee_calls(name, self._certain_calls.within(name))
+        if not outer.depth or naming:
+            self.budget.foresee_calls(name, self._forecast.calls(name, values))
         scope = Scope(values, body, caller, name, generic, outer.depth + 1)
         for statement in body.statements:
             if isinstance(statement, syntax.Broken):

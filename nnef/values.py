@@ -3,7 +3,7 @@
 A value is an int, float, bool, str, `Symbolic` or `Tensor`, a list (an array) or a tuple.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -39,6 +39,15 @@ class Tensor:
 def type_name(value: Value) -> str | None:
     """NNEF's name for the type of a single, plain value."""
     return _KINDS.get(type(value))
+
+
+def leaves(values: Iterable[Value]) -> Iterator[Value]:
+    """The items of arrays and tuples, however deeply nested."""
+    for value in values:
+        if isinstance(value, list | tuple):
+            yield from leaves(value)
+        else:
+            yield value
 
 
 def describe(value: Value) -> str:

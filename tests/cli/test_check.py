@@ -65,3 +65,10 @@ def test_nothing_heavy_is_imported(write):
     imports = subprocess.run(command, capture_output=True, text=True, check=True).stderr
     assert "nnefkit.nnef.elaboration" in imports
     assert not [name for name in (" rich", ".conversion", ".interpreter") if name in imports]
+
+
+def test_a_quantization_file_stands_for_its_model(write):
+    folder = write("y = neg(x);")
+    (folder / "graph.quant").write_text('"z": linear_quantize(min = 0.0, max = 1.0, bits = 8);')
+    done = invoke("check --format json", folder / "graph.quant", folder / "graph.nnef")
+    assert [found["code"] for found in json.loads(done.out)] == ["unused-quantization"]

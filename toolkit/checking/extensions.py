@@ -30,10 +30,8 @@ def unknown(document: syntax.Document) -> Iterator[Diagnostic]:
         for name in _names(extension):
             if name in BUILT_IN and not extension.rest:
                 line, span = f"extension {REGISTRY_EXTENSION} {name};", document.span(extension)
-                message, fix = (
-                    f"a registry is enabled by '{line}'",
-                    Fix(f"Write '{line}'", span, line),
-                )
+                message = f"a registry is enabled by '{line}'"
+                fix = Fix(f"Write '{line}'", span, line)
                 yield Diagnostic("unknown-extension", message, span, fix=fix, severity="warning")
             elif name not in _KNOWN:
                 message = f"the extension '{name}' is unknown, and has no effect"

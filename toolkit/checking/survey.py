@@ -12,6 +12,7 @@ from nnefkit.checking.unused import reachable
 from nnefkit.grammar import syntax
 from nnefkit.grammar.errors import Diagnostic, Error
 from nnefkit.grammar.recovery import MOST_ERRORS
+from nnefkit.grammar.source import Span
 from nnefkit.nnef.binding import Argument, Coercion, match_arguments
 from nnefkit.nnef.budget import Budget
 from nnefkit.nnef.elaboration import Elaboration
@@ -20,6 +21,7 @@ from nnefkit.nnef.scopes import Resolution, ends_broken
 from nnefkit.nnef.signatures import Signature
 from nnefkit.nnef.statements import Statements
 from nnefkit.nnef.text_model import TextModel
+from nnefkit.nnef.values import Value
 
 _LITERAL_PARTS = (syntax.Number, syntax.String, syntax.Logical, syntax.Sequence, syntax.Unary)
 
@@ -49,6 +51,9 @@ class _Survey(Statements):
             if fault.span not in self.reported:
                 self.reported.add(fault.span)
                 yield fault
+
+    def operate(self, symbol: str, operands: list[Argument], span: Span, scope: Scope) -> Value:
+        raise Poisoned  # tract makes a tensor of `-[1, 2]`, and tensors are not surveyed
 
     def _call_faults(self, resolution: Resolution) -> Iterator[Diagnostic]:
         for call in resolution.calls:

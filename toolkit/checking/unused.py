@@ -12,7 +12,7 @@ from nnefkit.grammar.suggestions import misspelt
 from nnefkit.nnef.elaboration import Elaboration
 from nnefkit.nnef.files import GRAPH
 from nnefkit.nnef.library import Library
-from nnefkit.nnef.scopes import Resolution
+from nnefkit.nnef.scopes import Resolution, updaters
 from nnefkit.nnef.text_model import TextModel
 
 # After one of these, what looks unused may be just what the faulty text meant to use.
@@ -30,9 +30,10 @@ def warnings(
     if model.document.graph is None or not _HIDES_USES.isdisjoint(errors):
         return
     reached = {id(resolution) for resolution in reachable(resolutions, model.library)}
+    updating = updaters(resolutions, model.library)
     for resolution in resolutions:
         if id(resolution) in reached:
-            yield from _tensors(model, resolution)
+            yield from _tensors(model, resolution, updating)
         else:
             name = resolution.owner.name
             message = f"the fragment '{name.name}' is never called"
@@ -70,7 +71,7 @@ def _mentions(resolution: Resolution, library: Library) -> Iterator[str]:
             yield from (library.operator(symbol, 2) for symbol in node.operators if symbol != "in")
 
 
-def _tensors(model: TextModel, resolution: Resolution) -> Iterator[Diagnostic]:
+def _tensors(model: TextModel, resolution: Resolution, updating: set[str]) -> Iterator[Diagnostic]:
     """A statement of which no result is used. One with several cannot leave any out."""
     owner = resolution.owner
     used = {id(use.definition) for use in (*resolution.uses, *resolution.results)}
@@ -80,15 +81,10 @@ def _tensors(model: TextModel, resolution: Resolution) -> Iterator[Diagnostic]:
         names = syntax.names_in(statement.target)
         if not names or any(id(name) in used or name.name.startswith("_") for name in names):
             continue
-        if not _has_effect(statement, model):
+        if updating.isdisjoint(syntax.callees_in(statement.value)):
             what = "the input " * (names[0].name in inputs) + f"'{names[0].name}'"
             message = f"{what} is never used" if len(names) == 1 else "none of these is ever used"
             yield _warning("unused-tensor", message, model.document.span(statement.target))
-
-
-def _has_effect(statement: syntax.Assignment, model: TextModel) -> bool:
-    calls = [node for node in syntax.walk(statement.value) if isinstance(node, syntax.Call)]
-    return any(getattr(model.library.find(call.callee.name), "assigns", False) for call in calls)
 
 
 def _entries(model: TextModel, resolutions: list[Resolution]) -> Iterator[Diagnostic]:

@@ -1,10 +1,13 @@
 """`nnefkit check`."""
 
+import os
+
 import click
 
 from nnefkit.checking import check, reports
 from nnefkit.cli.options import DIALECT, reading_options
 from nnefkit.nnef.facts import Dialect
+from nnefkit.nnef.files import GRAPH, QUANT
 
 _FORMATS = {"text": reports.as_text, "json": reports.as_json, "github": reports.as_github}
 
@@ -42,7 +45,7 @@ def command(
     """
     diagnostics = [
         diagnostic
-        for model in dict.fromkeys(models)
+        for model in dict.fromkeys(map(_model_of, models))
         for diagnostic in check(model, dialect=dialect, weights=not no_weights, target=target)
     ]
     if report := _FORMATS[format_](diagnostics):
@@ -50,3 +53,8 @@ def command(
     if format_ == "text":
         click.echo("\n" * bool(diagnostics) + reports.summary(diagnostics), err=True)
     return int(any(strict or diagnostic.severity == "error" for diagnostic in diagnostics))
+
+
+def _model_of(path: str) -> str:
+    """A hook passes whichever files changed, and entries are checked with their graph."""
+    return path.removesuffix(QUANT) + GRAPH if os.path.basename(path) == QUANT else path

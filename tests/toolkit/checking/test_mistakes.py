@@ -153,6 +153,28 @@ def test_a_lost_brace_does_not_swallow_the_graph():
     assert diagnostics(fixed(text, error.fix)) == []
 
 
+@pytest.mark.parametrize(
+    ("right", "wrong"),
+    [
+        ("gain: scalar", "gain scalar"),
+        ("fragment scaled", "fragmnet scaled"),
+        ("g(x) -> (y)", "g(x) => (y)"),
+        ("graph g(x)", "Graph g(x)"),
+        ("graph g(x)", "graph (x"),
+    ],
+)
+def test_the_body_under_a_broken_heading_is_checked(right, wrong):
+    text = SOUND.replace(right, wrong).replace("a * gain", "a * gian").replace("[0, 1]", "[0, 7]")
+    found = sorted((d.code, d.line) for d in diagnostics(text))
+    faults = {"shape": "sum_reduce", "syntax": right, "undefined-name": "a * gain"}
+    assert found == [(code, line_of(part)) for code, part in faults.items()]
+
+
+def test_an_operator_on_an_array_behind_a_fault_is_passed_over():
+    text = SOUND.replace(KHRONOS, TRACT).replace("relu", "rleu").replace("[0, 1]", "-[0, 1]")
+    assert [d.code for d in diagnostics(text)] == ["unknown-operation"]
+
+
 def test_a_forgotten_external_is_one_error():
     _, error = only_error("x = external<scalar>(shape = [2, 3]);", "")
     assert "x = external" in error.message
