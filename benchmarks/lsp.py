@@ -5,7 +5,7 @@ from itertools import cycle
 
 from benchmarks.measuring import Comparison, Sample, in_turns
 from benchmarks.networks import exported
-from tests.lsp.editor import Editor
+from tests.toolkit.lsp.editor import Editor
 
 BUDGET = Sample([0.2])
 

@@ -34,7 +34,8 @@ from nnefkit.nnef.graph import Graph, flat
 from nnefkit.nnef.headings import TRACT_MARKER
 from nnefkit.nnef.signatures import Signature
 from nnefkit.nnef.statements import Statements
-from nnefkit.nnef.text_model import REGISTRY_EXTENSION, SYMBOL_EXTENSION, TRACT_PREFIX
+from nnefkit.nnef.text_model import REGISTRY_EXTENSION, SYMBOL_EXTENSION, TRACT_PREFIX, dialect_of
+from nnefkit.nnef.values import leaves
 from nnefkit.nnef.weights import Weight, encode
 from nnefkit.registry.catalogue import Catalogue
 from nnefkit.registry.registry import Registry
@@ -49,7 +50,7 @@ def _operator(operation: str, reflected: bool = False) -> Callable[["Handle", An
     return apply
 
 
-@frozen
+@frozen(eq=False)
 class Handle(Reference):
     """A tensor of a graph that is being built. Arithmetic on it adds operations."""
 
@@ -63,7 +64,19 @@ class Handle(Reference):
     __truediv__, __rtruediv__ = _operator("div"), _operator("div", True)
     __pow__, __rpow__ = _operator("pow"), _operator("pow", True)
     __matmul__, __rmatmul__ = _operator("matmul"), _operator("matmul", True)
+    __and__, __rand__ = _operator("and"), _operator("and", True)
+    __or__, __ror__ = _operator("or"), _operator("or", True)
     __lt__, __le__, __gt__, __ge__ = map(_operator, ("lt", "le", "gt", "ge"))
+    __eq__, __ne__ = map(_operator, ("eq", "ne"))  # type: ignore[assignment]
+    __hash__ = object.__hash__
+
+    def __bool__(self) -> bool:
+        """Python asks in `if x > 0`, `a and b` and `0 < x < 1`, and would drop a tensor."""
+        message = f"'{self.name}' has no truth value before the run; use &, |, ~ or select"
+        raise Error(message, "usage")
+
+    def __invert__(self) -> Any:
+        return self.builder.call("not", self)
 
     def __neg__(self) -> Any:
         return self.builder.call("neg", self)
@@ -94,6 +107,8 @@ class GraphBuilder:
         self._name, self._fragments = name, fragments.strip()
         self._library = Catalogue(checked_dialect(dialect), registries)
         self._evaluator = _Evaluator(self._fragments, self._library)
+        if dialect == "khronos" and dialect_of(self._evaluator.document) == "tract":
+            raise Error("these fragments need dialect='tract'", "usage")
         self._lines: list[str] = []
         self._inputs: list[str] = []
         self._counts: dict[str, int] = {}
@@ -105,7 +120,8 @@ class GraphBuilder:
         fact, symbols = Fact(np.dtype(dtype), tuple(shape)), dims.symbols_in(shape)
         if dialect == "khronos" and (symbols or fact.dtype != dtype_named(fact.type_name, dialect)):
             raise Error(f"an input that is {fact} needs dialect='tract'", "usage")
-        self._evaluator.symbols.update({symbol: dims.symbol(symbol) for symbol in symbols})
+        for symbol in sorted(symbols - self._evaluator.symbols.keys()):
+            self._evaluator.symbols[self._unused(symbol)] = dims.symbol(symbol)
         callee, keywords = external_call(fact, dialect)
         handle: Handle = self.call(callee, name=name, **keywords)
         return handle
@@ -122,16 +138,12 @@ class GraphBuilder:
         """Add a statement. Gives a handle, or a tuple or list of them for several results."""
         if operation.startswith(TRACT_PREFIX) and self._library.dialect == "khronos":
             raise Error(f"{operation} needs dialect='tract'", "usage")
-        handles = [h for h in _leaves([*operands, *keywords.values()]) if isinstance(h, Handle)]
+        handles = [h for h in leaves([*operands, *keywords.values()]) if isinstance(h, Handle)]
         if any(handle.builder is not self for handle in handles):
             raise Error(f"an operand of {operation} belongs to another graph", "usage")
-        floats = [handle.dtype for handle in handles if handle.dtype.kind == "f"]
-        given = [name] * bool(name) if isinstance(name, str) else list(name)
-        given = [self._unused(each) for each in given]
+        given = [self._unused(each) for each in leaves([name]) if each != ""]
 
         def store(array: Array, parameter: str) -> str:
-            if array.dtype.kind == "f":
-                array = array.astype(floats[0] if floats else FLOAT32)
             weight = self._fresh(f"{stem}_{parameter}")
             self._store(weight, array, weight)
             return weight
@@ -139,7 +151,7 @@ class GraphBuilder:
         with self._all_or_nothing():
             stem = given[0] if given else self._fresh(operation, numbered=True)
             signature = self._evaluator.signature_of_callee(operation)
-            writer = CallWriter(signature, store, bool(floats) or not handles)
+            writer = CallWriter(signature, store, lambda: [h.dtype for h in handles])
             call = writer.call(operation, operands, keywords)
             names = given or [stem]
             if writer.target(names) != stem or len(signature.results) > 1:
@@ -161,7 +173,7 @@ class GraphBuilder:
         for handle in (*outputs, *named.values()):
             if not isinstance(handle, Handle) or handle.builder is not self:
                 raise Error(f"an output must be a tensor of this graph, not {handle!r}", "usage")
-        lines, names = list(self._lines), [handle.name for handle in outputs]
+        lines, names = list(self._lines), list(dict.fromkeys(handle.name for handle in outputs))
         renames: dict[str, str] = {}
         for new, handle in named.items():
             if new != handle.name and handle.name in (*self._inputs, *names, *renames):
@@ -170,9 +182,8 @@ class GraphBuilder:
             else:
                 renames[handle.name] = new
                 names.append(handle.name)
-        heading = (
-            f"graph {spell_name(self._name)}({', '.join(self._inputs)}) -> ({', '.join(names)})"
-        )
+        inputs, results = ", ".join(self._inputs), ", ".join(names)
+        heading = f"graph {spell_name(self._name)}({inputs}) -> ({results})"
         body = "\n".join([heading, "{", *(INDENT + line for line in lines), "}\n"])
         parts = ["version 1.0;", "\n".join(self._extensions()), self._fragments, body]
         files = Files("", self._evaluator.blobs).changed({GRAPH: "\n\n".join(filter(None, parts))})
@@ -189,9 +200,9 @@ class GraphBuilder:
 
     def _extensions(self) -> list[str]:
         evaluator, is_tract = self._evaluator, self._library.dialect == "tract"
-        registries = set(filter(None, evaluator.registries)) | (
-            {TRACT_MARKER} if is_tract else set()
-        )
+        registries = {name for name in evaluator.registries if name}
+        if is_tract:
+            registries.add(TRACT_MARKER)
         lines = _FRAGMENT_EXTENSIONS * (bool(self._fragments) and not is_tract)
         lines += [f"{REGISTRY_EXTENSION} {name}" for name in sorted(registries)]
         lines += [f"{SYMBOL_EXTENSION} {name}" for name in sorted(evaluator.symbols)]
@@ -292,8 +303,3 @@ class _Evaluator(Statements):
         for diagnostic in self.diagnostics:
             if diagnostic.code != "missing-extension":
                 raise Error(diagnostic)
-
-
-def _leaves(values: Iterable[Any]) -> Iterator[Any]:
-    for value in values:
-        yield from _leaves(value) if isinstance(value, list | tuple) else [value]

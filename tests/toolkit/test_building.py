@@ -32,6 +32,15 @@ def test_operators_take_arrays_and_numbers_on_either_side():
     assert_same(g.finish(y=y).run({"x": value}), {"y": expected})
 
 
+def test_equality_and_logic_are_operations_too():
+    g = nnefkit.GraphBuilder()
+    x = g.input("x", [4])
+    y = g.select((x == 0) | ~(x < 2) & (x != 3), x + [10, 20, 30, 40], -1)
+    assert g.finish(y=y).run({"x": [0, 1, 2, 3]})["y"].tolist() == [10, -1, 32, -1]
+    with pytest.raises(nnefkit.Error, match="no truth value"):
+        g.select(0 < x < 1, x, 0)
+
+
 def test_several_results_come_as_a_tuple_or_a_list():
     g = nnefkit.GraphBuilder()
     a, b = g.split(g.input("x", [2, 3]), axis=1, ratios=[1, 2])
@@ -46,6 +55,13 @@ def test_symbols_and_exact_types_in_tracts_dialect():
     assert str(model.outputs["y"]) == "float16[2 * S, 2]"
     inputs = {"x": floats(3, 4).astype(np.float16)}
     assert_same(model.run(inputs), run_in_tract(model, inputs), 1e-3)
+
+
+def test_a_symbol_cannot_take_a_tensors_name():
+    g = nnefkit.GraphBuilder(dialect="tract")
+    g.input("n", [], np.int64)
+    with pytest.raises(nnefkit.Error, match="'n' is taken"):
+        g.input("x", ["n"])
 
 
 def test_fragments_become_methods():
@@ -77,6 +93,7 @@ def test_a_shared_weight_is_stored_once_and_an_input_can_be_an_output():
         (lambda g, x: x + [[1, 2], [3]], "not an array"),
         (lambda g, x: x + nnefkit.GraphBuilder().input("x", [1]) * np.ones(1), "another graph"),
         (lambda g, x: g.weight("w", [1.0], label="../w"), "outside the model"),
+        (lambda g, x: x * np.full((1, 1, 1), 1e60), "float32 cannot hold"),
         (lambda g, x: g.finish(), "at least one output"),
     ],
 )
@@ -95,6 +112,10 @@ def test_a_mistake_raises_at_its_call_and_leaves_no_trace(dialect, mistake, mess
     [
         lambda g: g.input("x", ["S"]),
         lambda g: g.input("x", [1], np.float16),
+        lambda g: nnefkit.GraphBuilder(
+            fragments="fragment f(x: tensor<scalar>) -> (y: tensor<scalar>) "
+            "{ y = tract_core_erf(x); }"
+        ),
         lambda g: g.tract_core_shape_of(g.input("x", [1])),
     ],
 )

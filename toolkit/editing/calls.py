@@ -8,17 +8,19 @@ from attrs import frozen
 
 from nnefkit.grammar.errors import Error
 from nnefkit.grammar.literals import spell_name, spell_string
+from nnefkit.grammar.suggestions import misspelt
 from nnefkit.grammar.syntax import KEYWORDS
+from nnefkit.interpreter.inputs import typed
 from nnefkit.nnef.dims import Symbolic, show
-from nnefkit.nnef.facts import Array, Dialect, Fact, dtype_named
+from nnefkit.nnef.facts import FLOAT32, Array, Dialect, DType, Fact, dtype_named
 from nnefkit.nnef.signatures import Signature, Type
 from nnefkit.nnef.values import spell
-from nnefkit.registry.tract_core.types import datum_type_name
+from nnefkit.registry.tract_core.types import full_type_name
 
 _UNKNOWN = Type("?")
 
 
-@frozen
+@frozen(eq=False)
 class Reference:
     """A tensor of the graph, by name."""
 
@@ -29,18 +31,20 @@ class Reference:
 class CallWriter:
     """`store` declares an array given for a parameter as a weight, and returns its name.
 
-    With `floats`, a Python integer given for a tensor of scalars is written as a scalar.
+    Floats and Python's integers follow `neighbours`: the types of the call's other tensors.
     """
 
     signature: Signature | None
     store: Callable[[Array, str], str]
-    floats: bool = True
+    neighbours: Callable[[], Sequence[DType]]
 
     def call(self, callee: str, operands: Sequence[Any], keywords: Mapping[str, Any]) -> str:
         """The keyword `generic` gives the type between `<` and `>`; `None` means the default."""
         named = {key.removesuffix("_"): value for key, value in keywords.items()}
         generic = named.pop("generic", None)
         parameters = self.signature.parameters if self.signature else ()
+        for name in named:
+            self.check_parameter(name)
         arguments, by_position = [], True
         for position, value in enumerate(operands):
             if position >= len(parameters):
@@ -58,12 +62,17 @@ class CallWriter:
         angles = f"<{spell_name(generic)}>" if generic else ""
         return f"{spell_name(callee)}{angles}({', '.join(arguments)})"
 
+    def check_parameter(self, name: str) -> None:
+        """tract's dialect would ignore an unknown argument, so it must not be written."""
+        signature = self.signature
+        if signature and name not in signature.by_name:
+            message = f"{signature.name} has no parameter '{name}'"
+            raise misspelt(message, "unknown-argument", name, signature.by_name)
+
     def target(self, names: Sequence[str]) -> str:
         """The left side of a statement that gives the call's results these names."""
-        results, listed = (
-            self.signature.results if self.signature else (),
-            ", ".join(map(spell_name, names)),
-        )
+        results = self.signature.results if self.signature else ()
+        listed = ", ".join(map(spell_name, names))
         if len(results) == 1 and results[0].type.kind == "array":
             return f"[{listed}]"
         return f"({listed})" if len(names) > 1 else listed
@@ -79,7 +88,11 @@ class CallWriter:
         if isinstance(value, str):
             return spell_name(value) if wanted.kind in ("tensor", "dim") else spell_string(value)
         if is_tensor and isinstance(value, np.ndarray | list | tuple):
-            return spell_name(self.store(as_array(value, parameter), parameter))
+            array = as_array(value, parameter)
+            is_untyped = array.dtype.kind == "i" and not isinstance(value, np.ndarray)
+            if array.dtype.kind == "f" or is_untyped and self._takes_floats(wanted):
+                array = as_weight(array, self._float_type() or FLOAT32, parameter)
+            return spell_name(self.store(array, parameter))
         if isinstance(value, np.ndarray | list | tuple | range) and np.iterable(value):
             if wanted.kind == "tuple" and len(value) == len(wanted.items):
                 pairs = zip(value, wanted.items, strict=True)
@@ -90,12 +103,28 @@ class CallWriter:
         if not isinstance(value, int | float | np.number | np.bool_ | np.ndarray | Symbolic):
             message = f"'{parameter}' cannot be a {type(value).__name__}"
             raise Error(f"{message}; give numbers, strings, tensors or lists of them", "type")
-        scalar = (
-            wanted.kind == "scalar" or self.floats and is_tensor and not wanted.holds("integer")
-        )
-        if scalar and isinstance(value, int | np.integer) and not isinstance(value, bool):
-            return spell(float(value))
-        return spell(value)
+        if not isinstance(value, int | np.integer) or isinstance(value, bool):
+            return spell(value)
+        is_scalar = wanted.kind == "scalar" or is_tensor and self._takes_floats(wanted)
+        return spell(float(value) if is_scalar else value)
+
+    def _float_type(self) -> DType | None:
+        return next((dtype for dtype in self.neighbours() if dtype.kind == "f"), None)
+
+    def _takes_floats(self, wanted: Type) -> bool:
+        """tract's dialect also passes integers as tensors of scalars."""
+        if wanted.holds("integer") or wanted.holds("logical"):
+            return False
+        numbers = [dtype.kind for dtype in self.neighbours() if dtype.kind != "b"]
+        return "f" in numbers or not numbers and wanted.holds("scalar")
+
+
+def as_weight(array: Array, dtype: DType, name: str) -> Array:
+    """Floats may be rounded; no other item may change."""
+    try:
+        return typed(name, Fact(dtype, array.shape), array)
+    except Error as error:
+        raise Error(error.message.replace("input", "weight", 1), "weights") from None
 
 
 def as_array(value: Any, name: str) -> Array:
@@ -124,6 +153,7 @@ def variable_statement(name: str, array: Array, label: str) -> str:
 
 def external_call(fact: Fact, dialect: Dialect) -> tuple[str, dict[str, Any]]:
     """The operation and the arguments that declare an input."""
-    if dialect == "khronos" or fact.dtype == dtype_named(fact.type_name, dialect):
+    is_plain = fact.dtype == dtype_named(fact.type_name, dialect) and not fact.grid
+    if dialect == "khronos" or is_plain:
         return "external", {"generic": fact.type_name, "shape": fact.shape}
-    return "tract_core_external", {"shape": fact.shape, "datum_type": datum_type_name(fact)}
+    return "tract_core_external", {"shape": fact.shape, "datum_type": full_type_name(fact)}

@@ -5,20 +5,23 @@ from functools import cached_property
 
 from attrs import define, field
 
-from nnefkit.editing.body import Body
-from nnefkit.editing.calls import CallWriter, variable_statement
+from nnefkit.editing import entries
+from nnefkit.editing.body import Body, Definition
+from nnefkit.editing.calls import CallWriter, checked_name, variable_statement
+from nnefkit.editing.variables import Variables
 from nnefkit.grammar import syntax
-from nnefkit.grammar.edits import Edit, apply_edits, line_end, removal
+from nnefkit.grammar.edits import Edit, apply_edits, line_end
 from nnefkit.grammar.errors import Error
-from nnefkit.grammar.literals import spell_string
+from nnefkit.grammar.literals import PLAIN_NAME
 from nnefkit.grammar.source import Source
 from nnefkit.grammar.suggestions import misspelt
 from nnefkit.nnef.blobs import Blob
-from nnefkit.nnef.facts import FLOAT32, Array
+from nnefkit.nnef.elaboration import elaborate
+from nnefkit.nnef.facts import Array, DType, Fact
 from nnefkit.nnef.files import GRAPH, QUANT, label_path, loose_name, paths_named_in
 from nnefkit.nnef.fragments import signature_of
 from nnefkit.nnef.names import Names
-from nnefkit.nnef.scopes import resolve
+from nnefkit.nnef.scopes import Resolution, assigned_names, resolve, sharing_entries
 from nnefkit.nnef.signatures import Signature
 from nnefkit.nnef.text_model import REGISTRY_EXTENSION, TRACT_PREFIX, TextModel
 from nnefkit.nnef.weights import encode
@@ -26,34 +29,53 @@ from nnefkit.nnef.weights import encode
 
 @define(slots=False)
 class Draft:
-    """Collects the changes of one edit to `model`; `result` makes them all at once."""
+    """Collects changes to `model` that do not depend on each other; `result` makes them all."""
 
     model: TextModel
     edits: list[Edit] = field(factory=list)
-    files: dict[str, Blob | str | None] = field(factory=dict)
-    declarations: list[str] = field(factory=list)
-    """The statements for arrays that `writer` has stored. The edit must place them."""
-    entries: dict[str, str | None] = field(factory=dict)
-    """New names for entries of `graph.quant`, or None to remove one."""
+    files: list[tuple[str, Blob | None]] = field(factory=list)
+    renames: dict[str, str | None] = field(factory=dict)
+    """The tensors that get new names, or None for those that go."""
+    added: set[str] = field(factory=set, init=False)
+    """The names and labels that the edits have brought in."""
 
     @property
     def source(self) -> Source:
         return self.model.document.source
 
     @cached_property
-    def body(self) -> Body:
-        return Body(resolve(self.model.document)[-1])
+    def resolutions(self) -> list[Resolution]:
+        return resolve(self.model.document)
 
     @cached_property
-    def names(self) -> Names:
-        return Names(self.taken)
+    def body(self) -> Body:
+        return Body(self.resolutions[-1])
+
+    @cached_property
+    def variables(self) -> Variables:
+        return Variables(self.body, self.model.files)
 
     @cached_property
     def taken(self) -> set[str]:
         """Every word that a new tensor must not be called."""
-        entries = self.model.quantization.entries if self.model.quantization else []
+        quantization = self.model.quantization
+        quantized = {entry.name.name for entry in quantization.entries} if quantization else set()
         symbols = {extension.rest for extension in self.model.document.extensions}
-        return self.body.words | symbols | {entry.name.name for entry in entries}
+        return self.body.words | symbols | quantized
+
+    def fresh_name(self, stem: str) -> str:
+        name = self._names.fresh(stem if PLAIN_NAME.match(stem) else "inserted")
+        self.added.add(name)
+        return name
+
+    def claim(self, name: str) -> str:
+        if self.fresh_name(checked_name(name)) != name:
+            raise Error(f"the name '{name}' is taken", "duplicate")
+        return name
+
+    def fact(self, definition: Definition) -> Fact | None:
+        """None where a fault hides it."""
+        return self._facts.get(self.body.targets[definition].start)
 
     def signature(self, callee: str) -> Signature | None:
         document = self.model.document
@@ -65,19 +87,26 @@ class Draft:
         found = self.model.library.find(callee)
         return found.signature if found else None
 
-    def writer(self, callee: str, stem: str) -> CallWriter:
+    def writer(
+        self, callee: str, stem: str, operands: list[Definition], declarations: list[str]
+    ) -> CallWriter:
+        """`declarations` gains a statement for each array that is stored, for the edit to place."""
+
         def store(array: Array, parameter: str) -> str:
-            name = self.names.fresh(f"{stem}_{parameter}" if stem.isidentifier() else parameter)
+            name = self.fresh_name(f"{stem}_{parameter}")
             label = self._labels.fresh(name.lower())
-            array = array.astype(FLOAT32) if array.dtype == "float64" else array
+            self.added.add(label)
             self.store(label_path(label), array)
-            self.declarations.append(variable_statement(name, array, label))
+            declarations.append(variable_statement(name, array, label))
             return name
 
-        return CallWriter(self.signature(callee), store)
+        def neighbours() -> list[DType]:
+            return [fact.dtype for fact in map(self.fact, operands) if fact]
+
+        return CallWriter(self.signature(callee), store, neighbours)
 
     def store(self, path: str, array: Array, quantized: bool = False) -> None:
-        self.files[path] = Blob(self.model.files.display(path), encode(array, quantized))
+        self.files.append((path, Blob(self.model.files.display(path), encode(array, quantized))))
 
     def enable(self, callee: str) -> None:
         """Add the extension line that an operation needs. Raises if there is no such operation."""
@@ -90,12 +119,16 @@ class Draft:
             message = f"{callee} would change the model's dialect; call to_dialect('tract') first"
             raise Error(message, "conversion")
         registry = None if callee in fragments else library.registry_of(callee)
-        line = f"{self.source.newline}extension {REGISTRY_EXTENSION} {registry};"
-        present = {e.rest for e in document.extensions if e.name == REGISTRY_EXTENSION}
-        if registry and registry not in present and all(edit.text != line for edit in self.edits):
+        if registry:
+            self.add_extension(REGISTRY_EXTENSION, registry)
+
+    def add_extension(self, name: str, rest: str) -> None:
+        document = self.model.document
+        if (name, rest) not in self._extensions:
+            self._extensions.add((name, rest))
             assert document.version is not None
             place = line_end(self.source.text, [document.version, *document.extensions][-1].end)
-            self.edits.append(Edit(place, place, line))
+            self.edits.append(Edit(place, place, f"{self.source.newline}extension {name} {rest};"))
 
     def replace(self, nodes: Iterable[syntax.Syntax], text: str) -> None:
         self.edits += [Edit(node.start, node.end, text) for node in nodes]
@@ -103,11 +136,29 @@ class Draft:
     def result(self) -> TextModel:
         old = self.model
         if not self.edits:
-            return TextModel(old.document, old.files.changed(self.files), old.library)
+            return TextModel(old.document, old.files.changed(dict(self.files)), old.library)
         text = apply_edits(self.source.text, self.edits)
         orphans = self._weight_paths(self.source.text, "label") - self._weight_paths(text)
-        changes = {**dict.fromkeys(orphans), **self.files, **self._quantization(), GRAPH: text}
+        changes = {
+            **dict.fromkeys(orphans),
+            **dict(self.files),
+            **self._quantization(),
+            GRAPH: text,
+        }
         return TextModel.parse(old.files.changed(changes), old.library, old.library.dialect)
+
+    @cached_property
+    def _facts(self) -> dict[int, Fact]:
+        definitions = elaborate(self.model).definitions
+        return {name.start: tensor.fact for tensor, name in definitions.items()}
+
+    @cached_property
+    def _extensions(self) -> set[tuple[str, str]]:
+        return {(line.name, line.rest) for line in self.model.document.extensions}
+
+    @cached_property
+    def _names(self) -> Names:
+        return Names(self.taken)
 
     @cached_property
     def _labels(self) -> Names:
@@ -120,14 +171,10 @@ class Draft:
 
     def _quantization(self) -> Mapping[str, str | None]:
         document = self.model.quantization
-        if document is None:
+        if document is None or not self.renames:
             return {}
-        text, edits = document.source.text, []
-        for entry in document.entries:
-            name = self.entries.get(entry.name.name, entry.name.name)
-            if name is None:
-                edits.append(removal(text, entry.start, line_end(text, entry.end)))
-            elif name != entry.name.name:
-                edits.append(Edit(entry.name.start, entry.name.end, spell_string(name, '"')))
-        text = apply_edits(text, edits)
+        loops = sharing_entries(self.resolutions)[:-1]
+        staying = {name.name for loop in loops for name in assigned_names(loop)}
+        edits = list(entries.following(document, self.renames, staying))
+        text = apply_edits(document.source.text, edits)
         return {QUANT: text if text.strip() else None} if edits else {}

@@ -49,13 +49,17 @@ def remove_statements(source: Source, body: syntax.Body, doomed: Collection[int]
     return edits
 
 
-def append_item(source: Source, last: syntax.Syntax, item: str) -> list[Edit]:
-    """Add an item to a list, on a line of its own if the last item has one."""
+def append_arguments(source: Source, call: syntax.Call, items: Sequence[str]) -> list[Edit]:
+    """Each on a line of its own, if the last argument has one."""
+    if not call.arguments:
+        return [Edit(call.end - 1, call.end - 1, ", ".join(items))]
+    last = call.arguments[-1]
     indent = indent_at(source, last.start)
     if indent is None:
-        return [Edit(last.end, last.end, f", {item}")]
+        return [Edit(last.end, last.end, "".join(f", {item}" for item in items))]
     place = line_end(source.text, last.end)
-    return [Edit(last.end, last.end, ","), Edit(place, place, source.newline + indent + item)]
+    lines = ",".join(source.newline + indent + item for item in items)
+    return [Edit(last.end, last.end, ","), Edit(place, place, lines)]
 
 
 def remove_item(source: Source, items: Sequence[syntax.Syntax], position: int) -> list[Edit]:
@@ -83,6 +87,7 @@ def set_interface(
         (graph.inputs, graph.outputs), (inputs, outputs), brackets[::2], brackets[1::2], strict=True
     ):
         if [name.name for name in old] != list(new):
+            listed = ", ".join(map(spell_name, dict.fromkeys(new)))
             start, end = (old[0].start, old[-1].end) if old else (opening.end(), closing.start())
-            edits.append(Edit(start, end, ", ".join(map(spell_name, new))))
+            edits.append(Edit(start, end, listed))
     return edits

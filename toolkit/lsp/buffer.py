@@ -63,12 +63,14 @@ class Buffer:
                 return resolution
         return None
 
-    def fragment(self, name: str) -> syntax.Fragment | None:
-        named = [fragment for fragment in self.document.fragments if fragment.name.name == name]
-        return next((fragment for fragment in named if fragment.body), named[0] if named else None)
+    @cached_property
+    def fragments(self) -> dict[str, syntax.Fragment]:
+        """The first of each name; one with a body goes before a declaration."""
+        backwards = self.document.fragments[::-1]
+        return {f.name.name: f for f in sorted(backwards, key=lambda f: bool(f.body))}
 
     def signature(self, callee: str) -> Signature | None:
-        fragment = self.fragment(callee)
+        fragment = self.fragments.get(callee)
         with suppress(Error):
             found = None if fragment and fragment.body else self.analysis.model.library.find(callee)
             if found:

@@ -36,13 +36,13 @@ def completions(buffer: Buffer, offset: int) -> list[Item]:
 
 def _items(buffer: Buffer, cursor: Cursor, offset: int) -> Iterator[Item]:
     scope, call = buffer.scope_at(offset), cursor.call
-    first = cursor.tokens[0].value.split() if cursor.tokens else [""]
-    if first[0] == "extension":
-        is_registry = REGISTRY_EXTENSION in first and (
-            len(first) > 2 or buffer.source.text[offset - 1].isspace()
+    keyword, *words = "".join(token.value for token in cursor.tokens[:1]).split() or [""]
+    if keyword == "extension":
+        is_registry = REGISTRY_EXTENSION in words and (
+            len(words) > 1 or buffer.source.text[offset - 1].isspace()
         )
         yield from _words(BUILT_IN if is_registry else _EXTENSIONS, Kind.Module)
-    elif first[0] == "fragment":
+    elif keyword == "fragment":
         yield from _words(("tensor", *syntax.TYPE_NAMES), Kind.TypeParameter)
     elif not cursor.is_in_value:
         if scope is None and not cursor.tokens:
@@ -107,7 +107,7 @@ def _values(buffer: Buffer, scope: Resolution, statement_start: int) -> Iterator
 def _operations(buffer: Buffer) -> Iterator[Item]:
     """tract's operations are not offered where taking one would change the dialect."""
     document, library = buffer.document, buffer.analysis.model.library
-    fragments = [fragment.name.name for fragment in document.fragments]
+    fragments = buffer.fragments
     enabled = {None, *(e.rest for e in document.extensions if e.name == REGISTRY_EXTENSION)}
     for name in dict.fromkeys([*fragments, *library.names()]):
         signature = buffer.signature(name)

@@ -1,15 +1,19 @@
 """The things that a text names, each with every place that names it."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Literal
 
 from attrs import Factory, define
 
 from nnefkit.grammar import syntax
+from nnefkit.grammar.errors import Error
 from nnefkit.grammar.lexer import tokenize
 from nnefkit.lsp.buffer import Buffer
 from nnefkit.nnef.scopes import Resolution
+from nnefkit.nnef.signatures import Parameter, Type
 from nnefkit.nnef.text_model import ASSERT_EXTENSION, SYMBOL_EXTENSION
+from nnefkit.registry.tract_core.scan import position_of
 
 Mention = syntax.Name | syntax.String
 
@@ -107,9 +111,11 @@ def _note_call(
         is_body = argument.name and argument.name.name == "body"
         if is_body and isinstance(body, syntax.String) and body.value in fragments:
             fragments[body.value].mentions.append(body)
+            interface = list(interfaces[body.value].values())
+            declared = [Parameter(entity.name, Type("tensor")) for entity in interface]
             for port in _ports(call):
-                if port.value in interfaces[body.value]:
-                    interfaces[body.value][port.value].mentions.append(port)
+                with suppress(Error):
+                    interface[position_of(port.value, declared, "port")].mentions.append(port)
 
 
 def _ports(call: syntax.Call) -> Iterator[syntax.String]:

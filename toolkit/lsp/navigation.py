@@ -5,6 +5,7 @@ from pathlib import Path
 from lsprotocol import types
 from pygls.uris import from_fs_path
 
+from nnefkit.editing import entries
 from nnefkit.editing.calls import checked_name
 from nnefkit.grammar import syntax
 from nnefkit.grammar.errors import Error
@@ -12,6 +13,8 @@ from nnefkit.grammar.literals import spell_string
 from nnefkit.lsp.buffer import Buffer
 from nnefkit.lsp.entities import Entity, Mention, entities, entity_at
 from nnefkit.lsp.positions import Ruler
+from nnefkit.nnef.scopes import assigned_names, sharing_entries
+from nnefkit.nnef.text_model import TRACT_PREFIX
 
 
 def locations(buffer: Buffer, offset: int) -> list[types.Location]:
@@ -39,14 +42,15 @@ def rename(buffer: Buffer, offset: int, name: str) -> types.WorkspaceEdit | None
     entity = found[0]
     if checked_name(name) in _taken(buffer, entity):
         raise Error(f"the name '{name}' is taken", "duplicate")
+    if entity.kind == "fragment" and name.startswith(TRACT_PREFIX) != entity.name.startswith(
+        TRACT_PREFIX
+    ):
+        raise Error(f"renaming this to '{name}' could change the model's dialect", "usage")
     changes = {buffer.uri: [_respelt(buffer.ruler, mention, name) for mention in entity.mentions]}
     quantization = buffer.analysis.model.quantization
-    if quantization and entity.scope and entity.scope.owner is buffer.document.graph:
-        ruler = Ruler(quantization.source, buffer.ruler.codec)
-        keys = [entry.name for entry in quantization.entries if entry.name.name == entity.name]
-        edits = [types.TextEdit(ruler.range(k.start, k.end), spell_string(name, '"')) for k in keys]
-        if edits and (uri := from_fs_path(str(Path(quantization.source.name).absolute()))):
-            changes[uri] = edits
+    if quantization and (edits := _entry_edits(buffer, quantization, entity, name)):
+        uri = from_fs_path(str(Path(quantization.source.name).absolute()))
+        changes |= {uri: edits} if uri else {}
     return types.WorkspaceEdit(changes)
 
 
@@ -72,10 +76,22 @@ def outline(buffer: Buffer) -> list[types.DocumentSymbol]:
     return symbols
 
 
+def _entry_edits(
+    buffer: Buffer, quantization: syntax.QuantDocument, entity: Entity, name: str
+) -> list[types.TextEdit]:
+    scopes = sharing_entries(buffer.analysis.resolutions)
+    assigned = [definition for scope in scopes for definition in assigned_names(scope)]
+    staying = [each.name for each in assigned if each is not entity.mentions[0]]
+    if len(staying) == len(assigned):
+        return []
+    ruler = Ruler(quantization.source, buffer.ruler.codec)
+    edits = entries.following(quantization, {entity.name: name}, set(staying))
+    return [types.TextEdit(ruler.range(edit.start, edit.end), edit.text) for edit in edits]
+
+
 def _taken(buffer: Buffer, entity: Entity) -> set[str]:
     if entity.kind == "fragment":
-        fragments = [fragment.name.name for fragment in buffer.document.fragments]
-        return {*fragments, *buffer.analysis.model.library.names()}
+        return {*buffer.fragments, *buffer.analysis.model.library.names()}
     rivals = [other for other in entities(buffer) if other.kind != "fragment"]
     taken = {o.name for o in rivals if not entity.scope or not o.scope or o.scope is entity.scope}
     return taken | {use.name.name for use in entity.scope.uses} if entity.scope else taken

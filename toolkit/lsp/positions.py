@@ -1,6 +1,8 @@
 """Offsets in a text, as the protocol's lines and code units, and back."""
 
+import re
 from bisect import bisect_left
+from functools import cached_property
 from itertools import accumulate
 
 from attrs import frozen
@@ -9,8 +11,10 @@ from pygls.workspace import PositionCodec
 
 from nnefkit.grammar.source import Source
 
+_BEYOND_ASCII = re.compile(r"[^\x00-\x7f]")
 
-@frozen
+
+@frozen(slots=False)
 class Ruler:
     """pygls would also end lines at form feeds and the like, which the protocol does not."""
 
@@ -19,9 +23,7 @@ class Ruler:
 
     def position(self, offset: int) -> types.Position:
         line, _ = self.source.position(offset)
-        before = self.source.text[self._start(line - 1) : offset]
-        units = len(before) if before.isascii() else self.codec.client_num_units(before)
-        return types.Position(line - 1, units)
+        return types.Position(line - 1, self._units(offset) - self._units(self._start(line - 1)))
 
     def range(self, start: int, end: int) -> types.Range:
         return types.Range(self.position(start), self.position(end))
@@ -31,11 +33,20 @@ class Ruler:
             return len(self.source.text)
         start = self._start(position.line)
         end = self.source.line_starts[position.line] + len(self.source.line(position.line + 1))
-        line = self.source.text[start:end]
-        if line.isascii():
-            return start + min(position.character, len(line))
-        units = list(accumulate(map(self.codec.client_num_units, line), initial=0))
-        return start + min(bisect_left(units, position.character), len(line))
+        wanted = self._units(start) + position.character
+        return start + bisect_left(range(start, end), wanted, key=self._units)
+
+    def _units(self, offset: int) -> int:
+        """How many code units precede an offset, found without reading its line."""
+        offsets, surplus = self._wide
+        return offset + surplus[bisect_left(offsets, offset)]
+
+    @cached_property
+    def _wide(self) -> tuple[list[int], list[int]]:
+        """Where the characters beyond ASCII are, and how many more units than them precede each."""
+        found = list(_BEYOND_ASCII.finditer(self.source.text))
+        extra = (self.codec.client_num_units(match[0]) - 1 for match in found)
+        return [match.start() for match in found], list(accumulate(extra, initial=0))
 
     def _start(self, line: int) -> int:
         """A byte order mark that the editor sends is a character to it."""

@@ -3,9 +3,10 @@ import pytest
 from lsprotocol import types
 from pygls.exceptions import JsonRpcInvalidParams
 
-from lsp.editor import Editor, edited
 from nnefkit.nnef.weights import encode
 from support import ROOT
+
+from .editor import Editor, edited
 
 TEXT = """version 1.0;
 extension KHR_enable_fragment_definitions;
@@ -155,6 +156,20 @@ def test_a_rename_reaches_strings_and_extension_lines(editor, marked, count):
     assert text.count("fresh") == count and len(editor.type(text)) == len(before)
 
 
+def test_a_rename_reaches_a_port_as_tract_spells_it(editor):
+    before = editor.type(LOOP.replace('"frame"', '"rnn.frame"').replace("frame", "rnn_frame", 2))
+    text = edited(editor.text, rename(editor, "(|rnn_frame:", "fresh")[editor.uri])
+    assert '("fresh", x' in text and len(editor.type(text)) == len(before)
+
+
+def test_a_rename_in_a_loop_leaves_the_graph_its_entry(editor, tmp_path):
+    entry = '"out": linear_quantize(min = 0.0, max = 1.0, bits = 8);\n'
+    (tmp_path / "graph.quant").write_text(entry)
+    editor.type(LOOP.replace("zero", "out"))
+    edits = rename(editor, "|out = tanh", "d")[(tmp_path / "graph.quant").as_uri()]
+    assert edited(entry, edits) == entry + entry.replace("out", "d")
+
+
 def test_a_rename_reaches_the_quantization(editor, tmp_path):
     entry = '"c": linear_quantize(min = 0.0, max = 1.0, bits = 8);\n'
     (tmp_path / "graph.quant").write_text(entry)
@@ -164,7 +179,8 @@ def test_a_rename_reaches_the_quantization(editor, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("marked", "name"), [("|c = c", "w"), ("|c = c", "if"), ("|gain(c", "relu")]
+    ("marked", "name"),
+    [("|c = c", "w"), ("|c = c", "if"), ("|gain(c", "relu"), ("|gain(c", "tract_gain")],
 )
 def test_a_rename_that_would_capture_is_refused(editor, marked, name):
     with pytest.raises(JsonRpcInvalidParams, match=name):
