@@ -1,5 +1,7 @@
 """`nnefkit diff`."""
 
+import atexit
+import gc
 import os
 import sys
 
@@ -8,6 +10,7 @@ import click
 from nnefkit.arrays import named_arrays
 from nnefkit.cli.options import reading_options, set_option
 from nnefkit.grammar.errors import Error
+from nnefkit.grammar.parser import collector_paused
 from nnefkit.model import open_files
 from nnefkit.nnef.facts import Dialect
 from nnefkit.review import Diff
@@ -48,9 +51,11 @@ def command(
     OLD and NEW are folders, archives or graph files, on disk or in git (HEAD~1:models/kws).
     The exit status is 0 if they are equivalent, 1 if not, and 2 if one cannot be read.
     """
+    atexit.register(gc.freeze)  # else Python's exit searches both models for cycles
     try:
-        models = [open_files(find_files(location), dialect) for location in (old, new)]
-        result = Diff(*models)
+        with collector_paused():
+            models = [open_files(find_files(location), dialect) for location in (old, new)]
+            result = Diff(*models)
         if run or inputs:
             names = [tensor.name for tensor in models[1].elaboration.graph.inputs]
             result.run_both(named_arrays(inputs, names) if inputs else None, seed, symbols)

@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+from attrs import evolve
+
 from nnefkit.grammar.errors import Error
 from nnefkit.nnef.signatures import Parameter, Signature, Type
 from nnefkit.nnef.values import Value
@@ -14,29 +16,46 @@ _ONES_BY_DEFAULT = ("stride", "dilation")
 _SCAN_INPUTS = ("scan", "full", "state")
 
 
-def bound(signature: Signature | None, given: Given, by_position: bool) -> dict[str, Argument]:
-    """Every argument, defaults included, keyed by its parameter's name or position.
+class Binder:
+    """Keys a callee's arguments by their parameters' names, or by their positions."""
 
-    Those that fit no parameter are kept too: whoever reads the model may have a use for them.
-    """
-    parameters = signature.parameters if signature else ()
-    values: dict[str, Value] = {}
-    for position, (name, value) in enumerate(given):
-        if name is None:
-            name = parameters[position].name if position < len(parameters) else f"#{position + 1}"
-        values[f"{name}#{position + 1}" if name in values else name] = value
-    arguments = {}
-    for position, parameter in enumerate(parameters):
-        name = parameter.name
-        if name in values or parameter.default is not None:
-            is_given = name in values
-            value = values.pop(name, parameter.default)
-            argument = Argument.of(name, value, is_given, parameter.is_operand)
-            argument.default = repr(parameter.default)
-            arguments[str(position) if by_position else name] = argument
-    for name in sorted(values, key=lambda name: (name[0:1] != "#", len(name), name)):
-        arguments[f"?{name}"] = Argument.of(name, values[name], is_operand=True)
-    return arguments
+    def __init__(self, signature: Signature | None, by_position: bool) -> None:
+        self.signature = signature
+        self._parameters = signature.parameters if signature else ()
+        self._slots = [
+            (str(position) if by_position else parameter.name, parameter, _default_of(parameter))
+            for position, parameter in enumerate(self._parameters)
+        ]
+        self.deduces_type = any(p.is_operand and p.type.holds("?") for p in self._parameters)
+
+    def bound(self, given: Given) -> dict[str, Argument]:
+        """Every argument, defaults included. Those are shared between calls, so never changed.
+
+        Those that fit no parameter are kept too: whoever reads the model may have a use for them.
+        """
+        values: dict[str, Value] = {}
+        for position, (name, value) in enumerate(given):
+            if name is None:
+                fits = position < len(self._parameters)
+                name = self._parameters[position].name if fits else f"#{position + 1}"
+            values[f"{name}#{position + 1}" if name in values else name] = value
+        arguments = {}
+        for key, parameter, default in self._slots:
+            name = parameter.name
+            if name in values:
+                arguments[key] = Argument.of(name, values.pop(name), True, parameter.is_operand)
+                arguments[key].default = default.text if default else None
+            elif default:
+                arguments[key] = default
+        for name in sorted(values, key=lambda name: (name[0:1] != "#", len(name), name)):
+            arguments[f"?{name}"] = Argument.of(name, values[name], is_operand=True)
+        return arguments
+
+
+def _default_of(parameter: Parameter) -> Argument | None:
+    if parameter.default is None:
+        return None
+    return Argument.of(parameter.name, parameter.default, False, parameter.is_operand)
 
 
 def simplify(
@@ -44,8 +63,8 @@ def simplify(
 ) -> None:
     """Give a registered operation's attributes the types in which it takes them."""
     for name, argument in arguments.items():
-        parameter = signature.by_name.get(name)
-        if parameter is None or not argument.given or argument.text == "$":
+        parameter = signature.by_name.get(name) if argument.given else None
+        if parameter is None or argument.text == "$":
             continue
         value = _typed(argument.value, parameter.type) if loose else argument.value
         if built_in and _is_all_ones(value, parameter):
@@ -81,7 +100,7 @@ def tie_scan(arguments: dict[str, Argument], body: Signature) -> bool:
     except (Error, KeyError, TypeError, ValueError, AttributeError):
         return False
     arguments.update(tied)
-    arguments["output"].text = repr(outputs)
+    arguments["output"] = evolve(arguments["output"], text=repr(outputs))
     del arguments["body"]
     return True
 

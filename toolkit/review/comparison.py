@@ -4,6 +4,7 @@ Every property of every pair is compared here, so a poor pairing can lengthen a 
 hide a change.
 """
 
+from collections.abc import Iterator
 from itertools import zip_longest
 from typing import Any, Protocol
 
@@ -55,9 +56,8 @@ class Comparison:
         return [(a, b) for _, _, a, b in sorted(order)]
 
     def _report(self, kind: Kind, a: int, b: int, **details: Any) -> Change:
-        mine, theirs = (
-            None if n == NONE else x.steps[n] for x, n in ((self.old, a), (self.new, b))
-        )
+        mine = None if a == NONE else self.old.steps[a]
+        theirs = None if b == NONE else self.new.steps[b]
         step = theirs or mine
         assert step is not None
         is_port = step.role in ("input", "output") and self.new.kind == "graph"
@@ -100,12 +100,11 @@ class Comparison:
                     self._report("renamed", a, b, old=before.name, new=after.name)
 
     def _same_operation(self, mine: Step, theirs: Step) -> bool:
-        if mine.role != theirs.role or (mine.body and mine.body.kind) != (
-            theirs.body and theirs.body.kind
-        ):
+        old, new = mine.body, theirs.body
+        if mine.role != theirs.role or (old and old.kind) != (new and new.kind):
             return False
-        if mine.body and theirs.body:
-            return self._callees.same_callee(mine.body, theirs.body)
+        if old and new:
+            return self._callees.same_callee(old, new)
         return mine.op == theirs.op or mine.role == "input"
 
     def _replaced(self, a: int, b: int) -> None:
@@ -126,6 +125,8 @@ class Comparison:
         found: dict[Kind, list[Difference]] = {}
         for key in mine.arguments | theirs.arguments:
             before, after = mine.arguments.get(key), theirs.arguments.get(key)
+            if before and after and before.text == after.text and not (before.refs or after.refs):
+                continue
             is_left_to_fragment = (
                 mine.calls_fragment
                 and key != GENERIC
@@ -134,18 +135,8 @@ class Comparison:
             kind = None if is_left_to_fragment else self._argument_change(before, after, b)
             if kind:
                 found.setdefault(kind, []).append(self._difference(before, after))
-        own = [
-            Difference("operation", mine.op, theirs.op) if mine.role == "input" else None,
-            Difference("name", mine.port, theirs.port),
-            Difference("form", mine.exact_form or mine.form, theirs.exact_form or theirs.form)
-            if mine.form != theirs.form or bool(mine.targets) != bool(theirs.targets)
-            else None,
-        ]
-        if mine.is_tensor and theirs.is_tensor:
-            own.pop()
-        for difference in own:
-            if difference and difference.old != difference.new:
-                found.setdefault("attribute", []).append(difference)
+        for difference in _own_differences(mine, theirs):
+            found.setdefault("attribute", []).append(difference)
         for kind, differences in found.items():
             self._report(kind, a, b, arguments=differences)
 
@@ -248,6 +239,18 @@ def stored_change(old: Stored, new: Stored) -> tuple[list[Difference], Distance 
     elif old.weight and new.weight:
         values = distance(old.weight.read(), new.weight.read())
     return differences, values if values and values.changed else None
+
+
+def _own_differences(mine: Step, theirs: Step) -> Iterator[Difference]:
+    """What sets two steps of one operation apart, beside their arguments."""
+    if mine.role == "input" and mine.op != theirs.op:
+        yield Difference("operation", mine.op, theirs.op)
+    if mine.port != theirs.port:
+        yield Difference("name", mine.port, theirs.port)
+    if mine.is_tensor and theirs.is_tensor:
+        return
+    if mine.form != theirs.form or bool(mine.targets) != bool(theirs.targets):
+        yield Difference("form", mine.exact_form or mine.form, theirs.exact_form or theirs.form)
 
 
 def _operation(step: Step) -> str:

@@ -31,7 +31,7 @@ def blame_shapes(comparison: Comparison, old: Inferred, new: Inferred) -> None:
         # Failing those, a value has changed on which a shape depends.
         causes[b] = cause = [*inherited, *changes, *(causes[s] for s in sources)][0]
         pairs = [] if a == NONE else _known_pairs(old.results(a), new.results(b))
-        changed = [(result, x, y) for result, x, y in pairs if x != y]
+        changed = [(n, str(x), str(y)) for n, x, y in pairs if x != y and str(x) != str(y)]
         adds_a_shape = a == NONE and operands and _facts(new, [Ref(b)])[0] not in operands
         if changed or adds_a_shape or inherited and not pairs:
             reshaped.add(b)
@@ -97,9 +97,11 @@ def _facts(side: Inferred, refs: list[Ref]) -> list[Fact | None]:
     return [tensor.fact if tensor else None for tensor in map(side.tensor, refs)]
 
 
-def _known_pairs(old: list[Tensor | None], new: list[Tensor | None]) -> list[tuple[int, str, str]]:
+def _known_pairs(
+    old: list[Tensor | None], new: list[Tensor | None]
+) -> list[tuple[int, Fact, Fact]]:
     pairs = enumerate(zip(old, new, strict=False))
-    return [(result, str(x.fact), str(y.fact)) for result, (x, y) in pairs if x and y]
+    return [(result, x.fact, y.fact) for result, (x, y) in pairs if x and y]
 
 
 def _name(step: Step, result: int) -> str:

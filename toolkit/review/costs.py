@@ -1,6 +1,6 @@
 """How many parameters a graph stores, and how many multiply-adds one run takes."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 from attrs import frozen
@@ -9,7 +9,7 @@ from nnefkit.nnef.builder import Builder
 from nnefkit.nnef.dims import Dim, volume
 from nnefkit.nnef.facts import Fact
 from nnefkit.nnef.files import label_path
-from nnefkit.nnef.graph import Graph, Node, map_operands
+from nnefkit.nnef.graph import Graph, Node, flat, map_operands
 from nnefkit.nnef.library import Library
 from nnefkit.nnef.operation import Nested, Operation
 from nnefkit.nnef.values import Tensor
@@ -55,7 +55,7 @@ def spell_count(count: Dim) -> str:
 class _Counter:
     def __init__(self, library: Library) -> None:
         self.library = library
-        self._expansions: dict[str, Dim] = {}
+        self._expansions: dict[Hashable, Dim] = {}
 
     def total(self, nodes: Sequence[Node]) -> Dim:
         return sum(map(self._of_node, nodes))
@@ -71,7 +71,7 @@ class _Counter:
 
     def _of_expansion(self, op: Operation, node: Node) -> Dim:
         facts = map_operands(lambda tensor: tensor.fact, node.operands)
-        key = repr((op, facts))
+        key = repr(op), *((fact.dtype, fact.shape) for fact in flat(facts)), *map(bool, facts)
         if key not in self._expansions:
             builder = Builder(self.library)
             op.expand(builder, *map_operands(lambda fact: Tensor("operand", fact), facts))

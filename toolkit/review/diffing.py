@@ -60,4 +60,5 @@ class Diff(Findings):
 
 def diff(old: Model | StrPath, new: Model | StrPath, dialect: Dialect | None = None) -> Diff:
     """Compare two models. `dialect` applies to those given as paths."""
-    return Diff(*(m if isinstance(m, Model) else load(m, dialect) for m in (old, new)))
+    with collector_paused():
+        return Diff(*(m if isinstance(m, Model) else load(m, dialect) for m in (old, new)))

@@ -62,9 +62,9 @@ class Models:
     def same_callee(self, old: Body, new: Body) -> bool:
         if old.kind != "fragment" or old.digest == new.digest or old.name == new.name:
             return True
-        return self._known[1].isdisjoint((old.name, old.digest)) and self._known[0].isdisjoint(
-            (new.name, new.digest)
-        )
+        in_old, in_new = self._known
+        is_gone = in_new.isdisjoint((old.name, old.digest))
+        return is_gone and in_old.isdisjoint((new.name, new.digest))
 
     def change_of(self, old: Body, new: Body) -> Change | None:
         if (old, new) not in self._inner:
@@ -242,11 +242,8 @@ def _binding_extensions(document: syntax.Document) -> dict[str, Place]:
     """The lines that may do more than allow what the text uses."""
     lines = {}
     for extension in document.extensions:
-        name, rest, span = (
-            extension.name,
-            " ".join(extension.rest.split()),
-            document.span(extension),
-        )
+        name, span = extension.name, document.span(extension)
+        rest = " ".join(extension.rest.split())
         if name == ASSERT_EXTENSION:
             try:
                 rest = str(parse_assertion(rest, span))

@@ -7,17 +7,18 @@ from functools import cached_property
 from nnefkit.grammar import syntax
 from nnefkit.grammar.errors import Error
 from nnefkit.grammar.limits import current_limits, make_room_for_recursion, past_limit
-from nnefkit.grammar.source import Span
+from nnefkit.grammar.source import Source, Span
 from nnefkit.nnef.blobs import LinkBlob
 from nnefkit.nnef.elaboration import submodel_files
 from nnefkit.nnef.files import label_path, loose_name
+from nnefkit.nnef.library import Definition
 from nnefkit.nnef.signatures import Parameter, Signature, Type
 from nnefkit.nnef.text_model import REGISTRY_EXTENSION, SYMBOL_EXTENSION, TextModel
 from nnefkit.nnef.weights import Weight
 from nnefkit.registry.catalogue import BUILT_IN
 from nnefkit.registry.standard.sources import Update, Variable
 from nnefkit.registry.tract_core.scan import Scan
-from nnefkit.review.arguments import Given, bound, simplify, tie_scan
+from nnefkit.review.arguments import Binder, Given, simplify, tie_scan
 from nnefkit.review.reading import Reader
 from nnefkit.review.steps import GENERIC, Argument, Body, BodyKind, Entry, Step
 from nnefkit.review.stored import Stored
@@ -48,7 +49,8 @@ class Outline:
         self.is_indirect = False
         self._keyed_by_name, self._depth = keyed_by_name, depth
         self._declared = {f.name.name: f for f in self.document.fragments} | self.fragments
-        self._signatures: dict[str, Signature | None] = {}
+        self._binders: dict[str, Binder] = {}
+        self._operations: dict[str, Definition] = {}
         self._open: list[str] = []
         quantization = model.quantization
         self._entries = {e.name.name: e for e in quantization.entries} if quantization else {}
@@ -60,18 +62,15 @@ class Outline:
 
     def resolve(self, step: Step, generic: str | None, given: Given) -> bool:
         """Fill a step in from its call. True if that updates a variable."""
-        name, signature = step.op, self._signature(step.op)
+        name, binder = step.op, self._binder(step.op)
+        signature, step.arguments = binder.signature, binder.bound(given)
         if name in self.fragments:
-            step.arguments = bound(signature, given, name not in self._keyed_by_name)
             self._call_fragment(step)
         else:
-            step.arguments = bound(signature, given, False)
             self._call_operation(step, signature)
-        is_written = bool(generic)
-        generic = generic or signature and signature.generic_default or None
-        deduced = signature and any(p.type.holds("?") for p in signature.operands)
-        if generic and (step.body or not deduced):
-            step.arguments[GENERIC] = Argument.of("type", generic, given=is_written)
+        type_name = generic or (signature.generic_default if signature else None)
+        if type_name and (step.body or not binder.deduces_type):
+            step.arguments[GENERIC] = Argument.of("type", type_name, given=bool(generic))
         return step.body.assigns if step.body else name == Update.name
 
     def entries_of(self, targets: Sequence[syntax.Name]) -> tuple[Entry | None, ...]:
@@ -116,24 +115,27 @@ class Outline:
 
     def inputs_in_order(self, graph: Body) -> list[int]:
         assert self.document.graph is not None
-        listed = {
-            n.name: place for place, n in reversed(list(enumerate(self.document.graph.inputs)))
-        }
-        return sorted(graph.ports("input"), key=lambda i: listed.get(graph.steps[i].name, 1 << 62))
+        names = dict.fromkeys(name.name for name in self.document.graph.inputs)
+        places = {name: place for place, name in enumerate(names)}
+        ports = graph.ports("input")
+        return sorted(ports, key=lambda index: places.get(graph.steps[index].name, len(places)))
 
-    def _signature(self, name: str) -> Signature | None:
-        if name not in self._signatures:
-            self._signatures[name] = None  # which stops a circular default
+    def _binder(self, name: str) -> Binder:
+        if name not in self._binders:
+            self._binders[name] = Binder(None, False)  # which stops a circular default
             is_own = name in self.fragments or name in syntax.BUILT_INS
+            by_position = name in self.fragments and name not in self._keyed_by_name
             if definition := None if is_own else self.library.find(name):
-                self._signatures[name] = definition.signature
+                self._binders[name] = Binder(definition.signature, False)
+                self._operations[name] = definition
             elif name in self._declared:
-                self._signatures[name] = self._declared_signature(self._declared[name])
-        return self._signatures[name]
+                signature = self._declared_signature(self._declared[name])
+                self._binders[name] = Binder(signature, by_position)
+        return self._binders[name]
 
     def _declared_signature(self, fragment: syntax.Fragment) -> Signature:
         def parameter(declared: syntax.Parameter) -> Parameter:
-            default = declared.default and self._constant(declared.default)
+            default = declared.default and self._constant(declared.default, self.document.source)
             kinds = [getattr(node, "kind", "") for node in syntax.walk(declared.type)]
             kind = Type("tensor" if "tensor" in kinds else "?")
             return Parameter(declared.name.name, kind, not declared.default, default)
@@ -145,9 +147,9 @@ class Outline:
             (fragment.generic or "").partition("=")[2] or None,
         )
 
-    def _constant(self, node: syntax.Syntax) -> object:
+    def _constant(self, node: syntax.Syntax, source: Source) -> object:
         """An expression outside any body: its value, or else a digest of the steps it takes."""
-        body = Body("fragment", "", self.document.source, node)
+        body = Body("fragment", "", source, node)
         value = Reader(self, body).value(node)
         if not body.steps:
             return value
@@ -159,7 +161,9 @@ class Outline:
             return None
         assert self.model.quantization is not None
         source = self.model.quantization.source
-        return Entry(str(self._constant(entry.algorithm)), Span(source, entry.start, entry.end))
+        return Entry(
+            str(self._constant(entry.algorithm, source)), Span(source, entry.start, entry.end)
+        )
 
     def _call_fragment(self, step: Step) -> None:
         if step.op == (self._open[-1] if self._open else None):
@@ -175,7 +179,7 @@ class Outline:
 
     def _call_operation(self, step: Step, signature: Signature | None) -> None:
         name, arguments = step.op, step.arguments
-        definition = None if name in syntax.BUILT_INS else self.library.find(name)
+        definition = self._operations.get(name)
         built_in = definition is not None and self.library.registry_of(name) in (None, *BUILT_IN)
         if not built_in:
             self.is_indirect |= any(self._may_name_something(a.value) for a in arguments.values())
@@ -201,7 +205,7 @@ class Outline:
     def _scan(self, step: Step) -> None:
         name = step.arguments["body"].value if "body" in step.arguments else None
         is_plain = type(name) is str and name in self.fragments and name not in self._open
-        signature = self._signature(str(name)) if is_plain else None
+        signature = self._binder(str(name)).signature if is_plain else None
         if signature and tie_scan(step.arguments, signature):
             step.body = self.fragment(signature.name, is_loop=True)
         else:

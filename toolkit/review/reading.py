@@ -1,6 +1,7 @@
 """Turns the statements of one body into steps. Nothing here needs the model to be sound."""
 
 import math
+import re
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
 
 LARGEST_FOLDED = 256
 ASSIGNMENT = "="
+_ONLY_NUMBERS = re.compile(r"[-0-9.,()\[\]\s]*")
 
 
 class Reader:
@@ -25,6 +27,7 @@ class Reader:
         self.outline, self.body = outline, body
         self.scope: dict[str, Ref] = {}
         self._name = ""
+        self._arrays: dict[str, Value] = {}
         self._updates: dict[Ref, int] = {}
         self._rules: dict[type, Callable[[Any], Value]] = {
             syntax.Name: self._lookup,
@@ -161,8 +164,20 @@ class Reader:
         return self._other("yield", node, loops=loops, condition=condition, item=item)
 
     def _call(self, node: syntax.Call) -> Ref:
-        given = [(a.name.name if a.name else None, self.value(a.value)) for a in node.arguments]
+        given = [(a.name.name if a.name else None, self._argument(a.value)) for a in node.arguments]
         return self._invoke(node.callee.name, node.generic, given, node)
+
+    def _argument(self, node: syntax.Syntax) -> Value:
+        """Exporters repeat a few arrays of numbers throughout, so each is read only once."""
+        if type(node) is not syntax.Array:
+            return self.value(node)
+        text = self.body.source.text[node.start : node.end]
+        if text not in self._arrays:
+            value = self.value(node)
+            if not _ONLY_NUMBERS.fullmatch(text) or any(refs_in(value)):
+                return value
+            self._arrays[text] = value
+        return self._arrays[text]
 
     def _invoke(self, name: str, generic: str | None, given: Given, place: syntax.Syntax) -> Ref:
         step = Step("call", name, {}, self._name, place)

@@ -167,10 +167,8 @@ def _gravity(change: Change) -> tuple[bool, float]:
 
 
 def _row(change: Change) -> tuple[str, ...]:
-    name, values = (
-        "/".join(filter(None, (change.submodel, change.new or change.old))),
-        change.values,
-    )
+    name = "/".join(filter(None, (change.submodel, change.new or change.old)))
+    values = change.values
     also = [f"{argument.name} {_arrow(argument)}" for argument in change.arguments]
     if values is None:
         return name, "", "", "", ", ".join(also)
@@ -226,10 +224,9 @@ def _counts(old: int | str | None, new: int | str | None) -> str:
 
 
 def _some(items: Sequence[str], everything: bool) -> str:
-    more = 0 if everything else len(items) - MOST_LISTED
-    return ", ".join(items[: None if everything else MOST_LISTED]) + f" and {more:,} more" * (
-        more > 0
-    )
+    if everything or len(items) <= MOST_LISTED:
+        return ", ".join(items)
+    return f"{', '.join(items[:MOST_LISTED])} and {len(items) - MOST_LISTED:,} more"
 
 
 def _plural(count: int, noun: str) -> str:

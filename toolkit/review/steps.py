@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from functools import cached_property
 from hashlib import sha256
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from attrs import define, field, frozen
 
@@ -19,8 +19,7 @@ GENERIC = "<>"
 Role = Literal["input", "variable", "call", "output"]
 
 
-@frozen(repr=False)
-class Ref:
+class Ref(NamedTuple):
     """A result of an earlier step. All print alike, so `repr` of a value leaves the wiring out."""
 
     step: int

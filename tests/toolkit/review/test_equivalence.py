@@ -5,8 +5,9 @@ import pytest
 
 import nnefkit
 from nnefkit.review import diff
-from planting import found_edits
 from support import KHRONOS, TRACT, floats, graph_text
+
+from .planting import found_edits
 
 T = "tensor<scalar>"
 INPUTS = {"a": (2, 4), "b": (2, 4)}

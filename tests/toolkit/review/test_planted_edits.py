@@ -4,8 +4,9 @@ import pytest
 
 import nnefkit
 from nnefkit.review import diff
-from planting import Garden, found_edits, random_network
 from support import floats, graph_text
+
+from .planting import Garden, found_edits, random_network
 
 KINDS = "added layer removed replaced attribute rewired weights quantization interface fragment"
 
