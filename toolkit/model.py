@@ -106,6 +106,8 @@ class Model:
 
     def bind(self, /, **symbols: int) -> "Model":
         """The model with some symbols replaced by numbers."""
+        from nnefkit.registry.tract_core.retyping import with_types_kept  # slow to import
+
         known = {*self.elaboration.symbols, *rewriting.symbols_of(self.graph)}
         for name, value in symbols.items():
             if name not in known:
@@ -113,7 +115,7 @@ class Model:
             if not isinstance(value, Integral) or not 0 <= int(value) < 2**63:
                 raise Error(f"{name} must be a whole number, 0 or more, not {value!r}", "symbol")
         bound = rewriting.bind(self.graph, {name: int(value) for name, value in symbols.items()})
-        return Model(write(self.text, self.graph, bound))
+        return Model(write(self.text, self.graph, with_types_kept(bound)))
 
     # These import on first use: checking or running a model should not wait for them.
 

@@ -68,7 +68,9 @@ _GROUPS = {
     "softabs": "F[n, c], epsilon = 0.1",
     "parametric_softplus scaled_tanh": "F[n, c], alpha = 2.0, beta = 0.5",
     "tract_core_cast": "F[n, c], to = 'i8'",
-    "tract_core_rms_norm tract_transformers_rms_norm tract_core_cumsum": "F[n, c], axis = 1",
+    "tract_core_rms_norm tract_transformers_rms_norm": "F[n, c], axis = 1",
+    "tract_core_cumsum": "F[n, c], axis = 1, exclusive = false, reverse = false",
+    "tract_core_gelu_approx tract_transformers_gelu_approx": "F[n, c], fast_impl = false",
     "tract_core_range": "1, {n + 3}, 2",
     "tract_core_trilu": "F[n, c], I[], upper = true",
     "tract_core_dyn_slice": "F[n, c + 2], 1, 3, len = 2, axis = 1",
@@ -149,8 +151,7 @@ _GROUPS = {
         "F[n, w, 2, c], F[n, w, 2, c], F[n, w, 2, c], F[n, w, 2], F[n, w, 2], F[n, 2, c, c]"
     ),
     "tract_moe_ffn": (
-        "F[n, c], F[3, c], F[3, c, k], F[3, k, c],"
-        "k = 2, activation = 'relu', gate = 'softmax_topk'"
+        "F[n, c], F[3, c], F[3, c, k], F[3, k, c],k = 2, activation = 'relu', gate = 'softmax_topk'"
     ),
     "gru_block_cell": _GRU,
     "gru_block_cell_grad": _GRU + ", F[n, c]" * 4,

@@ -9,6 +9,7 @@ from support import floats
 from ..tract_support import (
     assert_gives,
     assert_like_tract,
+    assert_session_gives,
     assert_session_like_tract,
     tract_model,
 )
@@ -27,7 +28,14 @@ from ..tract_support import (
 )
 def test_what_a_symbol_decides_keeps_its_type_beside_a_constant(expression):
     model = tract_model(f"y = {expression};", {"x": ["S"]})
-    assert_session_like_tract(model, [{"x": floats(3)}])
+    runs = [{"x": floats(3)}]
+    assert_session_like_tract(model, runs)
+    assert_session_gives(model.bind(S=3), runs, [model.run(runs[0])])
+
+
+def test_binding_an_array_of_dimensions_keeps_its_product_a_float():
+    model = tract_model("y = [S, 2] * 0.5;", {"x": ["S"]}).bind(S=3)
+    assert model.run({"x": floats(3)})["y"].tolist() == [1.5, 1]
 
 
 @pytest.mark.parametrize(("a", "b"), [("f2", "f4"), ("f4", "f2")])
