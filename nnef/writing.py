@@ -94,7 +94,8 @@ class _Writer:
         if not after and not document:
             return {}
         text, edits = document.source.text if document else "", []
-        for entry in document.entries if document else ():
+        # Of two entries for one name the last counts, so it is the one to keep.
+        for entry in reversed(document.entries) if document else ():
             name = entry.name.name
             if before.get(name) == after.get(name) and (
                 name in after

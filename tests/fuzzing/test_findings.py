@@ -18,3 +18,14 @@ from support import TRACT, model_of
 def test_refused(body, dialect, message):
     with pytest.raises(nnefkit.Error, match=message):
         model_of(body, {"x": [1, 1, 2]}, header=TRACT, dialect=dialect).flatten()
+
+
+def test_the_last_of_two_entries_still_counts_after_flattening():
+    entry = (
+        '"y": zero_point_linear_quantize(zero_point = 0, scale = {}, bits = 8, signed = true);\n'
+    )
+    entries = entry.format(1.0) + entry.format(0.5)
+    model = model_of("y = copy(x);", {"x": [1]}, header=TRACT, quantization=entries)
+    assert (
+        model.run({"x": [3]})["y"].tolist() == model.flatten().run({"x": [3]})["y"].tolist() == [6]
+    )
