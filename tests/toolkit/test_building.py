@@ -64,6 +64,26 @@ def test_a_symbol_cannot_take_a_tensors_name():
         g.input("x", ["n"])
 
 
+def test_khronos_reads_an_infinite_bound():
+    g = nnefkit.GraphBuilder()
+    model = g.finish(y=g.clamp(abs(g.input("x", [2])), 1, np.inf))
+    assert run_in_khronos(model, {"x": np.float32([0, -3])}, ["clamp"])["y"].tolist() == [1, 3]
+
+
+def test_a_scan_takes_its_body_from_the_fragments():
+    t = "tensor<scalar>"
+    body = f"fragment step(a: {t}, total: {t}) -> (next: {t}) {{ next = a + total; }}"
+    g = nnefkit.GraphBuilder(dialect="tract", fragments=body)
+    (sums,) = g.tract_core_scan(
+        body="step",
+        scan=[("a", g.input("x", ["S"]), 0, 1)],
+        full=[],
+        state=[("total", np.ones(1), "next")],
+        output=[("next", "full", 0, 1)],
+    )
+    assert run_in_tract(g.finish(y=sums), {"x": np.float32([1, 2, 3])})["y"].tolist() == [2, 4, 7]
+
+
 def test_fragments_become_methods():
     fragment = "fragment twice(x: tensor<scalar>) -> (y: tensor<scalar>) { y = x + x; }"
     g = nnefkit.GraphBuilder(fragments=fragment)
@@ -94,6 +114,10 @@ def test_a_shared_weight_is_stored_once_and_an_input_can_be_an_output():
         (lambda g, x: x + nnefkit.GraphBuilder().input("x", [1]) * np.ones(1), "another graph"),
         (lambda g, x: g.weight("w", [1.0], label="../w"), "outside the model"),
         (lambda g, x: x * np.full((1, 1, 1), 1e60), "float32 cannot hold"),
+        (lambda g, x: g.input("z", [2.5]), "whole numbers"),
+        (lambda g, x: g.input("z", [None, 2]), "whole numbers"),
+        (lambda g, x: g.input("z", [2], np.complex64), "no tensors of type complex64"),
+        (lambda g, x: g.moments(x, axes=[0], name=["m", "m"]), "a name of its own"),
         (lambda g, x: g.finish(), "at least one output"),
     ],
 )

@@ -37,6 +37,7 @@ class CallWriter:
     signature: Signature | None
     store: Callable[[Array, str], str]
     neighbours: Callable[[], Sequence[DType]]
+    dialect: Dialect
 
     def call(self, callee: str, operands: Sequence[Any], keywords: Mapping[str, Any]) -> str:
         """The keyword `generic` gives the type between `<` and `>`; `None` means the default."""
@@ -103,6 +104,8 @@ class CallWriter:
         if not isinstance(value, int | float | np.number | np.bool_ | np.ndarray | Symbolic):
             message = f"'{parameter}' cannot be a {type(value).__name__}"
             raise Error(f"{message}; give numbers, strings, tensors or lists of them", "type")
+        if isinstance(value, float | np.floating) and np.isinf(value) and self.dialect == "khronos":
+            return "1e999" if value > 0 else "-1e999"  # Khronos's parser knows no `inf`
         if not isinstance(value, int | np.integer) or isinstance(value, bool):
             return spell(value)
         is_scalar = wanted.kind == "scalar" or is_tensor and self._takes_floats(wanted)

@@ -103,7 +103,7 @@ class Draft:
         def neighbours() -> list[DType]:
             return [fact.dtype for fact in map(self.fact, operands) if fact]
 
-        return CallWriter(self.signature(callee), store, neighbours)
+        return CallWriter(self.signature(callee), store, neighbours, self.model.library.dialect)
 
     def store(self, path: str, array: Array, quantized: bool = False) -> None:
         self.files.append((path, Blob(self.model.files.display(path), encode(array, quantized))))

@@ -1,93 +1,39 @@
-"""Builds a model from Python, one checked call at a time."""
+"""Writes a statement for each Python call, and at last the model."""
 
+import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
 import numpy as np
-from attrs import field, frozen
 from numpy.typing import DTypeLike
 
+from nnefkit.building.evaluator import Evaluator
+from nnefkit.building.handles import Handle
 from nnefkit.editing.calls import (
     CallWriter,
-    Reference,
     as_array,
     checked_name,
     external_call,
     variable_statement,
 )
-from nnefkit.grammar import syntax
-from nnefkit.grammar.errors import Error, Note
+from nnefkit.grammar.errors import Error, Note, require
 from nnefkit.grammar.literals import spell_name
-from nnefkit.grammar.parser import parse
-from nnefkit.grammar.source import Source
 from nnefkit.model import Model, checked_dialect, open_files
 from nnefkit.nnef import dims
 from nnefkit.nnef.blobs import Blob
-from nnefkit.nnef.budget import Budget
 from nnefkit.nnef.dumping import INDENT
-from nnefkit.nnef.expressions import Scope
-from nnefkit.nnef.facts import FLOAT32, Array, Dialect, DType, Fact, dtype_named
+from nnefkit.nnef.facts import FLOAT32, Array, Dialect, Fact, dtype_named
 from nnefkit.nnef.files import GRAPH, Files, label_path, loose_name
-from nnefkit.nnef.graph import Graph, flat
 from nnefkit.nnef.headings import TRACT_MARKER
-from nnefkit.nnef.signatures import Signature
-from nnefkit.nnef.statements import Statements
 from nnefkit.nnef.text_model import REGISTRY_EXTENSION, SYMBOL_EXTENSION, TRACT_PREFIX, dialect_of
 from nnefkit.nnef.values import leaves
-from nnefkit.nnef.weights import Weight, encode
+from nnefkit.nnef.weights import encode
 from nnefkit.registry.catalogue import Catalogue
 from nnefkit.registry.registry import Registry
 
 _FRAGMENT_EXTENSIONS = ["KHR_enable_fragment_definitions", "KHR_enable_operator_expressions"]
-
-
-def _operator(operation: str, reflected: bool = False) -> Callable[["Handle", Any], "Handle"]:
-    def apply(handle: "Handle", other: Any) -> Any:
-        return handle.builder.call(operation, *((other, handle) if reflected else (handle, other)))
-
-    return apply
-
-
-@frozen(eq=False)
-class Handle(Reference):
-    """A tensor of a graph that is being built. Arithmetic on it adds operations."""
-
-    fact: Fact
-    builder: "GraphBuilder" = field(repr=False)
-
-    __array_ufunc__ = None  # so that `array * handle` comes here
-    __add__, __radd__ = _operator("add"), _operator("add", True)
-    __sub__, __rsub__ = _operator("sub"), _operator("sub", True)
-    __mul__, __rmul__ = _operator("mul"), _operator("mul", True)
-    __truediv__, __rtruediv__ = _operator("div"), _operator("div", True)
-    __pow__, __rpow__ = _operator("pow"), _operator("pow", True)
-    __matmul__, __rmatmul__ = _operator("matmul"), _operator("matmul", True)
-    __and__, __rand__ = _operator("and"), _operator("and", True)
-    __or__, __ror__ = _operator("or"), _operator("or", True)
-    __lt__, __le__, __gt__, __ge__ = map(_operator, ("lt", "le", "gt", "ge"))
-    __eq__, __ne__ = map(_operator, ("eq", "ne"))  # type: ignore[assignment]
-    __hash__ = object.__hash__
-
-    def __bool__(self) -> bool:
-        """Python asks in `if x > 0`, `a and b` and `0 < x < 1`, and would drop a tensor."""
-        message = f"'{self.name}' has no truth value before the run; use &, |, ~ or select"
-        raise Error(message, "usage")
-
-    def __invert__(self) -> Any:
-        return self.builder.call("not", self)
-
-    def __neg__(self) -> Any:
-        return self.builder.call("neg", self)
-
-    @property
-    def shape(self) -> dims.Shape:
-        return self.fact.shape
-
-    @property
-    def dtype(self) -> DType:
-        return self.fact.dtype
 
 
 class GraphBuilder:
@@ -106,7 +52,7 @@ class GraphBuilder:
     ) -> None:
         self._name, self._fragments = name, fragments.strip()
         self._library = Catalogue(checked_dialect(dialect), registries)
-        self._evaluator = _Evaluator(self._fragments, self._library)
+        self._evaluator = Evaluator(self._fragments, self._library)
         if dialect == "khronos" and dialect_of(self._evaluator.document) == "tract":
             raise Error("these fragments need dialect='tract'", "usage")
         self._lines: list[str] = []
@@ -115,9 +61,8 @@ class GraphBuilder:
 
     def input(self, name: str, shape: Sequence[Any], dtype: DTypeLike = FLOAT32) -> Handle:
         """Declare an input. In tract's dialect, an extent may be the name of a symbol."""
-        dialect = self._library.dialect
-        shape = [dims.symbol(checked_name(e)) if isinstance(e, str) else e for e in shape]
-        fact, symbols = Fact(np.dtype(dtype), tuple(shape)), dims.symbols_in(shape)
+        dialect, fact = self._library.dialect, _input_fact(shape, dtype)
+        symbols = dims.symbols_in(fact.shape)
         if dialect == "khronos" and (symbols or fact.dtype != dtype_named(fact.type_name, dialect)):
             raise Error(f"an input that is {fact} needs dialect='tract'", "usage")
         for symbol in sorted(symbols - self._evaluator.symbols.keys()):
@@ -142,6 +87,7 @@ class GraphBuilder:
         if any(handle.builder is not self for handle in handles):
             raise Error(f"an operand of {operation} belongs to another graph", "usage")
         given = [self._unused(each) for each in leaves([name]) if each != ""]
+        require(len(set(given)) == len(given), "each result needs a name of its own", "duplicate")
 
         def store(array: Array, parameter: str) -> str:
             weight = self._fresh(f"{stem}_{parameter}")
@@ -151,7 +97,8 @@ class GraphBuilder:
         with self._all_or_nothing():
             stem = given[0] if given else self._fresh(operation, numbered=True)
             signature = self._evaluator.signature_of_callee(operation)
-            writer = CallWriter(signature, store, lambda: [h.dtype for h in handles])
+            dtypes = [handle.dtype for handle in handles]
+            writer = CallWriter(signature, store, lambda: dtypes, self._library.dialect)
             call = writer.call(operation, operands, keywords)
             names = given or [stem]
             if writer.target(names) != stem or len(signature.results) > 1:
@@ -254,52 +201,16 @@ class GraphBuilder:
             raise Error(error.message, error.code, notes=notes) from None
 
 
-class _Evaluator(Statements):
-    """Evaluates one statement after another, as loading their text will."""
-
-    def __init__(self, fragments: str, library: Catalogue) -> None:
-        document = parse(
-            Source("<fragments>", f"version 1.0; {fragments}\ngraph g() -> (y) {{ y = 0; }}")
-        )
-        super().__init__(document, library, Budget(fragments))
-        self.surroundings = self
-        self.callees = frozenset(["update"])  # it may yet be called, so no variable is constant
-        self.names = Scope({})
-        self.blobs: dict[str, Blob] = {}
-        self.paths: dict[str, None] = {}
-
-    def signature_of_callee(self, name: str) -> Signature:
-        return self.signature(name) if name in self.fragments else self.operation(name).signature
-
-    def run(self, line: str) -> None:
-        self.assign(self._parsed(line), self.names, naming=True)
-        self._raise_warning()
-
-    def count_results(self, call: str) -> int:
-        value = self.evaluate(self._parsed(f"y = {call};").value, self.names)
-        return len(flat(value)) if isinstance(value, list | tuple) else 1
-
-    def weight(self, label: str) -> Weight | None:
-        blob = self.blobs.get(label_path(label))
-        return Weight.open(blob) if blob else None
-
-    def fragment(self, name: str) -> Signature:
-        return self.signature(name)
-
-    def submodel(self, label: str) -> Graph:
-        raise Error("a graph built from Python cannot hold a submodel", "unsupported")
-
-    def _parsed(self, line: str) -> syntax.Assignment:
-        self.budget = Budget(line)
-        self.diagnostics.clear()
-        (statement,) = parse(
-            Source("<call>", f"version 1.0; graph g() -> (y) {{ {line} }}")
-        ).statements
-        assert isinstance(statement, syntax.Assignment)
-        return statement
-
-    def _raise_warning(self) -> None:
-        """An argument that tract would ignore is a mistake here; a missing extension is not."""
-        for diagnostic in self.diagnostics:
-            if diagnostic.code != "missing-extension":
-                raise Error(diagnostic)
+def _input_fact(shape: Sequence[Any], dtype: DTypeLike) -> Fact:
+    try:
+        extents = [dims.symbol(checked_name(e)) if isinstance(e, str) else e for e in shape]
+        extents = [e if isinstance(e, dims.Symbolic) else operator.index(e) for e in extents]
+    except TypeError:
+        message = f"a shape is a list of whole numbers and symbols, such as ['N', 3], not {shape!r}"
+        raise Error(message, "usage") from None
+    try:
+        fact = Fact(np.dtype(dtype), tuple(extents))
+    except TypeError as error:
+        raise Error(str(error), "usage") from None
+    require(fact.dtype.kind in "fiubU", f"NNEF has no tensors of type {fact.dtype}", "usage")
+    return fact
