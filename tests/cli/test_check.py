@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from support import graph_text, invoke
+from support import TRACT, graph_text, invoke
 
 
 @pytest.fixture
@@ -72,3 +72,11 @@ def test_a_quantization_file_stands_for_its_model(write):
     (folder / "graph.quant").write_text('"z": linear_quantize(min = 0.0, max = 1.0, bits = 8);')
     done = invoke("check --format json", folder / "graph.quant", folder / "graph.nnef")
     assert [found["code"] for found in json.loads(done.out)] == ["unused-quantization"]
+
+
+def test_ignored_arguments_and_extensions_do_not_flood(tmp_path):
+    header = TRACT + "".join(f"extension FOREIGN_{n};" for n in range(30))
+    text = graph_text("y = x;" + "y = neg(y, 1);" * 30, {"x": [1]}, header=header)
+    (tmp_path / "graph.nnef").write_text(text)
+    found = json.loads(invoke("check --format json", tmp_path).out)
+    assert len(found) == 20 and "20 more arguments are ignored" in found[-1]["message"]

@@ -11,6 +11,8 @@ _REST = {
     "missing-weights": "tensor files are missing; --no-weights checks the text alone",
     "unchecked": "calls cannot be checked",
     "unknown-argument": "arguments are unknown",
+    "unknown-extension": "extensions are unknown",
+    "argument": "arguments are ignored",
     "unused-tensor": "tensors are never used",
     "unused-fragment": "fragments are never called",
     "unused-weights": "tensor files are never read",
@@ -20,10 +22,10 @@ _REST = {
 
 def stemmed(diagnostics: list[Diagnostic]) -> list[Diagnostic]:
     """Of the kinds that come in floods, the first few; the last of those counts the others."""
-    total, seen = Counter(diagnostic.code for diagnostic in diagnostics), Counter[str]()
+    total, seen = Counter(map(_kind, diagnostics)), Counter[str]()
     kept = []
     for diagnostic in diagnostics:
-        code = diagnostic.code
+        code = _kind(diagnostic)
         seen[code] += 1
         if code not in _REST or seen[code] < MOST_OF_A_KIND or total[code] <= MOST_OF_A_KIND + 1:
             kept.append(diagnostic)
@@ -31,3 +33,9 @@ def stemmed(diagnostics: list[Diagnostic]) -> list[Diagnostic]:
             rest = f" ({total[code] - MOST_OF_A_KIND:,} more {_REST[code]})"
             kept.append(evolve(diagnostic, message=diagnostic.message + rest))
     return kept
+
+
+def _kind(diagnostic: Diagnostic) -> str:
+    """Errors about arguments have many causes, so each is shown; warnings have just one."""
+    is_varied = diagnostic.code == "argument" and diagnostic.severity == "error"
+    return "" if is_varied else diagnostic.code

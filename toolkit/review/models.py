@@ -258,7 +258,10 @@ def _binding_extensions(document: syntax.Document) -> dict[str, Place]:
 
 
 def _properties_of(model: TextModel) -> dict[str, str]:
+    """Where they cannot be evaluated, their text stands in."""
     try:
         return {name: str(value) for name, value in properties(model).items()}
     except Error:
-        return {}
+        fragments = filter(model.library.is_metadata, model.document.fragments)
+        text = "".join("".join(model.document.span(f).text.split()) for f in fragments)
+        return {f"{_BINDING_PROPERTIES}*" if _BINDING_PROPERTIES in text else "*": text}

@@ -198,8 +198,8 @@ class Outline:
                 self.is_indirect = True
             elif name == SUBMODEL:
                 self._submodel(step, label)
-            else:
-                step.role, step.stored = "variable", self._stored(label)
+            elif stored := self._stored(label):
+                step.role, step.stored = "variable", stored
                 del arguments["label"]
 
     def _scan(self, step: Step) -> None:
@@ -211,9 +211,13 @@ class Outline:
         else:
             self.is_indirect = True
 
-    def _stored(self, label: str) -> Stored:
+    def _stored(self, label: str) -> Stored | None:
+        """None for a label that can name no file, which is a fault like any other."""
         files = self.model.files
-        found = files.tensor_path(label)
+        try:
+            found = files.tensor_path(label)
+        except Error:
+            return None
         path = found or loose_name(label_path(label))
         if path not in self.stored:
             is_there = found is not None and not isinstance(files.blobs[path], LinkBlob)

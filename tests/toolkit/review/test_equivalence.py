@@ -364,3 +364,18 @@ def test_submodels_compare_by_content(tmp_path):
     assert diff(old, parent("same", "packed", inner("z", 0))).equivalent
     (change,) = diff(old, parent("new", "packed", inner("x", 1))).changes
     assert (change.kind, change.new, change.submodel) == ("weights", "w", "packed")
+
+
+def test_a_label_that_can_name_no_file_is_compared_as_text():
+    old, new = (model(f"y = variable(shape = [2], label = '{label}');") for label in ("", "../w"))
+    assert found_edits(old, new) == [at("attribute")] and diff(old, old).equivalent
+
+
+def test_a_delay_counts_even_among_properties_that_cannot_be_evaluated():
+    def delayed(frames):
+        pairs = f'[("pulse.delay", {frames}), ("by", mystery(1))]'
+        heading = f"fragment tract_core_properties() -> (properties: (string, {T})[])"
+        return model("y = relu(a);", f"{TRACT}\n{heading} {{ properties = {pairs}; }}")
+
+    assert diff(delayed(1), delayed(2)).counts == {"interface": 1}
+    assert diff(delayed(1), delayed(1)).equivalent
