@@ -28,7 +28,7 @@ _SMALL_MATRIX_CORES = ("SkylakeX", "Cooperlake", "SapphireRapids")
 
 @cache
 def tiles_pay() -> bool:
-    """Small matrices run on one thread, which makes up for a second one but not for more."""
+    """Small matrices run on one thread: a little slower than two, which stall on a busy core."""
     # Only a plan with a large product waits for this import.
     from threadpoolctl import threadpool_info  # type: ignore[import-untyped]
 
