@@ -11,14 +11,13 @@ class Budget:
 
     def __init__(self, text: str) -> None:
         self._limits = current_limits()
-        self._calls_allowed = self._limits.expansion + len(text) // 4
+        self._calls_left = self._limits.expansion + len(text)
         self._items_allowed = self._limits.array_items + len(text)
         self._nodes_left = self._limits.nodes
         self._model_items_left = self._items_allowed * _ITEMS_PER_MODEL
         self.start_statement()
 
     def start_statement(self) -> None:
-        self._calls_left = self._calls_allowed
         self._items_left = self._items_allowed
 
     def spend_call(self, callee: str) -> None:

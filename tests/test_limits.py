@@ -23,6 +23,7 @@ GRAPHS = [
     ("nesting", "y = " + "-" * 100_000 + "x;", KHRONOS),
     ("recursion", "y = f(x, n = 0);", ENDLESS),
     ("expansion", "y = f(x, n = 60);", DOUBLING),
+    ("expansion", "a = f(x, n = 12); b = f(a, n = 15); y = f(b, n = 15);", DOUBLING),
     ("array_items", "y = add_n([x] * 2000000000);", KHRONOS),
     ("array_items", "a = [[[0] * 900] * 900] * 900; y = reshape(x, shape = a[0][0]);", KHRONOS),
     ("array_items", "a = 'ab' * 2000000000; y = neg(x);", KHRONOS),

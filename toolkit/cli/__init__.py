@@ -1,5 +1,7 @@
 """The command line. Each command lives in the module of its name, as `command`."""
 
+import atexit
+import gc
 import io
 import os
 import sys
@@ -59,6 +61,7 @@ def nnefkit() -> None:
 
 
 def main() -> None:
+    atexit.register(gc.freeze)  # searching a large model for cycles would hold up the exit
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # names may not fit the locale
     try:
