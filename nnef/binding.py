@@ -253,5 +253,7 @@ class Coercion:
             message = f"this must be known before the run, but is {describe(tensor)}"
             unread = is_stored(tensor) and shape in ((), (1,))
             raise Error(message + "; is its tensor file missing?" * unread, "type")
+        if shape and tensor.fact.dtype.kind not in "iu" and not is_stored(tensor):
+            raise Error(f"extents must be integers, but this is {describe(tensor)}", "type")
         items = [self.builder.measure(tensor, index) for index in product(*map(range, shape))]
         return items if shape else items[0]

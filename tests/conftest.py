@@ -2,10 +2,7 @@ import os
 
 from hypothesis import HealthCheck, settings
 
-from nnefkit.grammar.limits import make_room_for_recursion
-
 os.environ["RUST_BACKTRACE"] = "0"  # tract is slow to make one for each model that it refuses
-make_room_for_recursion()  # hypothesis objects to that happening within a test
 _common = {"deadline": None, "database": None, "suppress_health_check": list(HealthCheck)}
 settings.register_profile("quick", max_examples=60, derandomize=True, **_common)
 settings.register_profile("long", max_examples=3000, **_common)

@@ -12,6 +12,7 @@ from support import TRACT, model_of
         ("y = add(x, [0.0, '']);", "tract", "one type"),
         ("y = add(x, [0, true]);", "tract", "one type"),
         ("y = conv(x, '');", "tract", "string"),
+        ("y = reshape(x, shape = reshape(x, shape = [2]));", "tract", "must be integers"),
         ("y = neg(tract_core_cast(x, to = 'QU8(Z:0 S:1.0)'));", "khronos", "quantized codes"),
     ],
 )
