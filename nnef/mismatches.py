@@ -34,6 +34,8 @@ def wrong_type(
     mended = _mended(value, wanted, generic)
     if mended is None or len(text := spell(mended)) > _LONGEST_SHOWN or not (span and written):
         hint = f"; write {part}.0" * (type(part) is int and "scalar" in _phrase(wanted, generic))
+        if wanted.kind == "tensor" and type(value) is list:
+            hint = "; an array is a tensor only with --dialect tract"
         return Error(message + hint, "type", span)
     fix = Fix(f"Change to {text}", Span(span.source, span.start + written.start(1), span.end), text)
     return Error(f"{message}; write {text}", "type", span, fix=fix)

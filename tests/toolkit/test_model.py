@@ -116,5 +116,12 @@ def test_a_faulty_model_still_loads_and_saves(tmp_path):
         model.flatten()
 
 
+def test_unmarked_text_for_tract_is_told_its_remedy():
+    body = "w = [1.0, 2.0]; y = add(x, w);"
+    with pytest.raises(nnefkit.Error, match="--dialect tract"):
+        model_of(body, {"x": [2]}).flatten()
+    assert model_of(body, {"x": [2]}, dialect="tract").run({"x": [1, 1]})["y"].tolist() == [2, 3]
+
+
 def test_every_public_name_resolves():
     assert all(getattr(nnefkit, name).__name__ == name for name in nnefkit.__all__)
