@@ -15,9 +15,9 @@ from nnefkit.nnef.values import Tensor
 
 def checked_inputs(inputs: Sequence[Tensor], given: Mapping[str, Any]) -> list[Array]:
     """The arrays in the inputs' order and types. They may be the caller's own."""
-    names = [tensor.name for tensor in inputs]
+    names = {tensor.name: None for tensor in inputs}
     if not isinstance(given, Mapping):
-        raise Error(f"inputs come as a dictionary with the keys {names}", "input")
+        raise Error(f"inputs come as a dictionary with the keys {list(names)}", "input")
     for name in given:
         if name not in names:
             message = (
