@@ -176,9 +176,8 @@ def truncating_divide(a: Dim, b: Dim) -> Dim:
     """NNEF's `/`. As in tract, a value of unknown sign over a number counts as positive."""
     if b == 0:
         raise Error("division by zero", "value")
-    if _never_negative(-b):
-        a, b = -a, -b
-    return -(-a // b) if _never_negative(-a) else a // b
+    sign_a, sign_b = (-1 if _never_negative(-dim) else 1 for dim in (a, b))
+    return (a * sign_a) // (b * sign_b) * (sign_a * sign_b)
 
 
 def exact_quotient(a: Dim, b: Dim) -> Dim | None:

@@ -80,6 +80,7 @@ def test_the_text_of_a_dimension_reads_back_with_its_value(tree, point):
 
 @MANY
 @given(trees, trees, points)
+@example(("%", "S", "T"), -2, {"S": 1, "T": 2})
 def test_division_in_the_text_cuts_toward_zero(left, right, point):
     (a, x), (b, y) = both(left, point), both(right, point)
     assume(y and (x >= 0 or not isinstance(b, int) or dims.at_least(a, 0) is not None))
