@@ -24,7 +24,7 @@ bench: .venv/.installed-bench
 	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/python -m benchmarks $(ONLY)
 
 fuzz: .venv/.installed-dev .venv/.installed-fuzz
-	HYPOTHESIS_PROFILE=long $(BIN)/pytest -q -n auto -m hypothesis
+	HYPOTHESIS_PROFILE=long $(BIN)/pytest -q -n auto
 	for target in text quantization weights archive arrays; do \
 		$(BIN)/python tests/fuzzing/guided.py $$target -max_total_time=$(FUZZ_SECONDS) || exit 1; \
 	done

@@ -1,6 +1,7 @@
 """Helpers that the tests share: small models, and the peers as judges."""
 
 import io
+import os
 import shlex
 import subprocess
 import sys
@@ -115,3 +116,8 @@ def invoke(line, *paths):
     ):
         main()
     return SimpleNamespace(status=exit.value.code or 0, out=out.getvalue(), err=err.getvalue())
+
+
+def seeds(quick, long):
+    """The seeds of a generated test: few as a rule, and many under `make fuzz`."""
+    return range(long if os.environ.get("HYPOTHESIS_PROFILE") == "long" else quick)

@@ -19,7 +19,6 @@ from nnefkit.nnef.weights import Weight
 from nnefkit.registry.catalogue import Catalogue
 from support import KHRONOS, TRACT, assert_same, graph_text
 
-pytestmark = pytest.mark.hypothesis
 OPERATIONS = {n: (r, o) for r in Catalogue().registries() for n, o in r.operations.items()}
 TRIALS = settings().max_examples // 5
 DTYPES = {"F": "f4", "I": "i4", "B": "?", "U": "u1"}

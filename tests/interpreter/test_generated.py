@@ -1,6 +1,5 @@
 """Generated graphs give the same numbers by the fast plan as by the reference kernels."""
 
-import os
 from math import prod
 from random import Random
 
@@ -9,9 +8,9 @@ import pytest
 
 from nnefkit.interpreter.runner import Runner
 from plans import model_with
-from support import floats
+from support import floats, seeds
 
-SEEDS = range(1000 if os.environ.get("HYPOTHESIS_PROFILE") == "long" else 60)
+SEEDS = seeds(60, 1000)
 MOST_ITEMS = 60_000
 
 
@@ -170,7 +169,6 @@ class Writer:
         return self.random.choice(forms), shape
 
 
-@pytest.mark.hypothesis  # so that `make fuzz` runs it on many more seeds
 @pytest.mark.parametrize("seed", SEEDS)
 def test_the_fast_plan_agrees_with_the_reference_kernels(seed, either_blas):
     writer = Writer(seed)

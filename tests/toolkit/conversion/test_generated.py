@@ -5,9 +5,9 @@ import pytest
 
 from peers import converted, parsed_by_khronos, run_in_peer, warned
 from standard_graphs import standard_graph
-from support import assert_same
+from support import assert_same, seeds
 
-SEEDS = range(30)
+SEEDS = seeds(30, 300)
 # Khronos's shape inference refuses valid uses of these, and its interpreter lacks them.
 MISJUDGED = {"sample", "avg_roi_pool", "max_roi_pool", "roi_resample", "max_roi_align"}
 

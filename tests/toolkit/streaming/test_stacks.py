@@ -1,12 +1,11 @@
 """On random stacks of layers, streamed equals whole."""
 
-import os
 import random
 
 import pytest
 
 import nnefkit
-from support import assert_same
+from support import assert_same, seeds
 
 from ...registry.tract_support import session_in_tract
 from .streams import (
@@ -17,7 +16,7 @@ from .streams import (
     timed_model,
 )
 
-SEEDS = range(600 if os.environ.get("HYPOTHESIS_PROFILE") == "long" else 40)
+SEEDS = seeds(40, 600)
 STEP = """fragment step(x: tensor<scalar>, h: tensor<scalar>) -> (next: tensor<scalar>)
 { next = tanh(add(x, mul(h, 0.7))); }"""
 
