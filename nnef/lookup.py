@@ -15,6 +15,7 @@ from nnefkit.nnef.expressions import Expressions, Poisoned, Scope
 from nnefkit.nnef.fragments import signature_of
 from nnefkit.nnef.library import Definition, Library
 from nnefkit.nnef.signatures import Signature
+from nnefkit.nnef.text_model import registry_line
 
 
 class Lookup(Expressions):
@@ -125,7 +126,7 @@ class Lookup(Expressions):
         return misspelt(f"there is no operation '{name}'", "unknown-operation", name, known, span)
 
     def _missing_extension(self, name: str, registry: str, span: Span | None) -> Diagnostic:
-        line = f"extension tract_registry {registry};"
+        line = registry_line(registry)
         message = f"{name} needs the line '{line}' after the version"
         fix = extension_fix(self.document, line)
         return Diagnostic("missing-extension", message, span or self.builder.origin.span, fix=fix)

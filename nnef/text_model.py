@@ -33,6 +33,11 @@ class TextModel:
         return parse_quantization(source) if source else None
 
 
+def registry_line(registry: str | None) -> str:
+    """The line that enables a registry."""
+    return f"extension {REGISTRY_EXTENSION} {registry};"
+
+
 def dialect_of(document: syntax.Document) -> Dialect:
     """`tract` if an extension, a fragment or an operation starts with `tract_`."""
     names = [e.rest if e.name == REGISTRY_EXTENSION else e.name for e in document.extensions]

@@ -2,7 +2,7 @@
 
 import functools
 import inspect
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, Self, TypeVar, cast, dataclass_transform, get_args, get_type_hints
 
 import attrs
@@ -13,7 +13,7 @@ from nnefkit.nnef.graph import Operand
 from nnefkit.nnef.library import Call, Dumped
 from nnefkit.nnef.operation import Operation
 from nnefkit.nnef.signatures import Parameter, Signature, Type
-from nnefkit.nnef.values import Value
+from nnefkit.nnef.values import Value, leaves
 from nnefkit.registry.annotations import is_implied, is_optional, nnef_type, operand_default
 
 _Class = TypeVar("_Class", bound=type)
@@ -80,7 +80,7 @@ class Primitive(Operation):
 
     def symbols(self) -> set[str]:
         fields = _symbolic_fields(type(self))
-        return dims.symbols_in(dim for name in fields for dim in _leaves(getattr(self, name)))
+        return dims.symbols_in(leaves(getattr(self, name) for name in fields))
 
     def bound(self, symbols: Symbols) -> Self:
         fields = _symbolic_fields(type(self))
@@ -191,14 +191,6 @@ def _signature(cls: type[Primitive], name: str, doc: str) -> Signature:
     results = [Parameter(n, nnef_type(t)) for n, t in zip(cls.result_names, types, strict=True)]
     doc = inspect.cleandoc(doc)
     return Signature(name, tuple(parameters), tuple(results), cls.generic_default, doc)
-
-
-def _leaves(attribute: Any) -> Iterator[Any]:
-    if isinstance(attribute, tuple):
-        for item in attribute:
-            yield from _leaves(item)
-    else:
-        yield attribute
 
 
 def _substituted(attribute: Any, symbols: Symbols) -> Any:

@@ -7,7 +7,7 @@ from nnefkit.grammar.errors import Error
 from nnefkit.grammar.layout import INDENT, WIDTH
 from nnefkit.grammar.suggestions import misspelt
 from nnefkit.nnef.signatures import Signature
-from nnefkit.nnef.text_model import REGISTRY_EXTENSION
+from nnefkit.nnef.text_model import registry_line
 from nnefkit.registry.catalogue import BUILT_IN, Catalogue
 from nnefkit.registry.registry import Registry
 from nnefkit.registry.standard import REGISTRY as STANDARD
@@ -51,7 +51,7 @@ def describe(name: str) -> str:
     for registry in registries:
         if name in registry.operations:
             signature = registry.operations[name].signature
-            needs = [f"Needs `{_extension_line(registry)}`"] * (registry is not STANDARD)
+            needs = [f"Needs `{registry_line(registry.name)}`"] * (registry is not STANDARD)
             return "\n\n".join([declaration(signature), *explanation(signature), *needs])
         if name in registry.unsupported:
             raise Error(f"{name} is not supported: {registry.unsupported[name]}", "unsupported")
@@ -85,7 +85,7 @@ def reference_page() -> str:
 def _section(registry: Registry) -> Iterator[str]:
     yield f"## {registry.name}"
     if registry is not STANDARD:
-        yield f"These need the line `{_extension_line(registry)}`."
+        yield f"These need the line `{registry_line(registry.name)}`."
     if registry.unsupported:
         rows = [(f"`{name}`", why) for name, why in sorted(registry.unsupported.items())]
         yield _table(("Not supported", "Why"), rows)
@@ -97,10 +97,6 @@ def _section(registry: Registry) -> Iterator[str]:
 
 def _signatures(registry: Registry) -> list[Signature]:
     return [registry.operations[name].signature for name in sorted(registry.operations)]
-
-
-def _extension_line(registry: Registry) -> str:
-    return f"extension {REGISTRY_EXTENSION} {registry.name};"
 
 
 def _listed(words: list[str], conjunction: str) -> str:

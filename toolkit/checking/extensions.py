@@ -10,7 +10,12 @@ from nnefkit.grammar.edits import extension_fix
 from nnefkit.grammar.errors import Diagnostic, Fix
 from nnefkit.grammar.suggestions import misspelt
 from nnefkit.nnef.scopes import Resolution
-from nnefkit.nnef.text_model import ASSERT_EXTENSION, REGISTRY_EXTENSION, SYMBOL_EXTENSION
+from nnefkit.nnef.text_model import (
+    ASSERT_EXTENSION,
+    REGISTRY_EXTENSION,
+    SYMBOL_EXTENSION,
+    registry_line,
+)
 from nnefkit.registry.catalogue import BUILT_IN
 
 FRAGMENTS = "KHR_enable_fragment_definitions"
@@ -29,7 +34,7 @@ def unknown(document: syntax.Document) -> Iterator[Diagnostic]:
     for extension in document.extensions:
         for name in _names(extension):
             if name in BUILT_IN and not extension.rest:
-                line, span = f"extension {REGISTRY_EXTENSION} {name};", document.span(extension)
+                line, span = registry_line(name), document.span(extension)
                 message = f"a registry is enabled by '{line}'"
                 fix = Fix(f"Write '{line}'", span, line)
                 yield Diagnostic("unknown-extension", message, span, fix=fix, severity="warning")

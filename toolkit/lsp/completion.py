@@ -19,6 +19,7 @@ from nnefkit.nnef.text_model import (
     REGISTRY_EXTENSION,
     SYMBOL_EXTENSION,
     TRACT_PREFIX,
+    registry_line,
 )
 from nnefkit.registry.catalogue import BUILT_IN
 
@@ -117,7 +118,7 @@ def _operations(buffer: Buffer) -> Iterator[Item]:
         item = Item(spell_name(name), kind=Kind.Function, detail=detail)
         item.documentation = signature.doc or None
         registry = None if name in fragments else library.registry_of(name)
-        line = f"extension {REGISTRY_EXTENSION} {registry};"
+        line = registry_line(registry)
         if registry not in enabled and (fix := extension_fix(document, line)):
             place = buffer.ruler.range(fix.span.start, fix.span.end)
             item.additional_text_edits = [types.TextEdit(place, fix.text)]
