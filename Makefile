@@ -1,5 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# Apart from .venv: torch-to-nnef registers a Pygments lexer that cannot load, which fails a test.
+BENCH := .bench_cache/venv
 FUZZ_SECONDS ?= 600
 
 .PHONY: demo test lint docs bench fuzz
@@ -20,8 +22,8 @@ docs: .venv/.installed
 	$(BIN)/nnefkit ops --markdown > docs/operations.md
 
 # Where they are set, these two variables halve the speed of BLAS.
-bench: .venv/.installed-bench
-	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/python -m benchmarks $(ONLY)
+bench: $(BENCH)/.installed
+	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BENCH)/bin/python -m benchmarks $(ONLY)
 
 fuzz: .venv/.installed-dev .venv/.installed-fuzz
 	HYPOTHESIS_PROFILE=long $(BIN)/pytest -q -n auto
@@ -38,4 +40,9 @@ $(BIN)/pip:
 
 .venv/.installed-%: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --editable '.[$*]'
+	touch $@
+
+$(BENCH)/.installed: pyproject.toml
+	$(PYTHON) -m venv $(BENCH)
+	$(BENCH)/bin/pip install --quiet --editable '.[bench]'
 	touch $@
