@@ -7,7 +7,7 @@ from typing import Any
 from lark import Lark
 from lark.lexer import PatternStr
 
-from nnefkit.grammar.automaton import TABLE
+from nnefkit.grammar.lalr import TABLE
 
 STARTS = ("document", "quantization")
 

@@ -6,8 +6,8 @@ from functools import cache
 
 from attrs import define, frozen
 
-from nnefkit.grammar.automaton import END as END
-from nnefkit.grammar.automaton import table
+from nnefkit.grammar.lalr import END as END
+from nnefkit.grammar.lalr import table
 from nnefkit.grammar.syntax import Comment
 
 STRAY = "STRAY"

@@ -6,9 +6,9 @@ from contextlib import contextmanager
 from typing import Any
 
 from nnefkit.grammar import syntax
-from nnefkit.grammar.automaton import Automaton
 from nnefkit.grammar.errors import Diagnostic, Error, Fix
-from nnefkit.grammar.lexer import END, Token, grammar, tokenize
+from nnefkit.grammar.lalr import END, Automaton
+from nnefkit.grammar.lexer import Token, grammar, tokenize
 from nnefkit.grammar.limits import current_limits, make_room_for_recursion, past_limit
 from nnefkit.grammar.recovery import MOST_ERRORS, Recovery
 from nnefkit.grammar.source import Source, Span

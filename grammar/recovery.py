@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from itertools import chain, islice
 
 from nnefkit.grammar import syntax
-from nnefkit.grammar.automaton import Automaton
+from nnefkit.grammar.common_mistakes import FOREIGN_COMMENT, foreign_comment
 from nnefkit.grammar.errors import Diagnostic
-from nnefkit.grammar.lexer import END, Token, grammar, tokenize
-from nnefkit.grammar.slips import FOREIGN_COMMENT, foreign_comment
+from nnefkit.grammar.lalr import END, Automaton
+from nnefkit.grammar.lexer import Token, grammar, tokenize
 from nnefkit.grammar.source import Source
 from nnefkit.grammar.suggestions import nearest
 from nnefkit.grammar.syntax_errors import CLOSERS, missing, unexpected

@@ -3,9 +3,10 @@
 import unicodedata
 from collections.abc import Collection
 
+from nnefkit.grammar.common_mistakes import known_slip
 from nnefkit.grammar.errors import Diagnostic, Fix, Note
-from nnefkit.grammar.lexer import END, STRAY, Token, grammar
-from nnefkit.grammar.slips import known_slip
+from nnefkit.grammar.lalr import END
+from nnefkit.grammar.lexer import STRAY, Token, grammar
 from nnefkit.grammar.source import Source, Span
 from nnefkit.grammar.suggestions import nearest, suggesting
 

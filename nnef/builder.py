@@ -10,12 +10,11 @@ from nnefkit.grammar.errors import Error
 from nnefkit.nnef import dims
 from nnefkit.nnef.assertions import Assertion
 from nnefkit.nnef.facts import HIGHEST_RANK, Array, Dialect, Fact, convert, settled
+from nnefkit.nnef.files.tensor_file import Weight
 from nnefkit.nnef.graph import Graph, Node, Origin, as_results, flat, map_operands, needed_nodes
 from nnefkit.nnef.library import Library
-from nnefkit.nnef.names import Names
 from nnefkit.nnef.operation import Literal, Measure, Operation
 from nnefkit.nnef.values import Tensor, Value, literal_fact
-from nnefkit.nnef.weights import Weight
 
 LARGEST_FOLDED = 1024
 _fact_of = attrgetter("fact")
@@ -180,3 +179,19 @@ def _folded(op: Operation, facts: Sequence[Any], results: Sequence[Fact]) -> lis
         settled(np.asarray(value, object if symbolic else None), result.dtype)
         for value, result in zip(as_results(values), results, strict=True)
     ]
+
+
+class Names:
+    """Hands out names that are not taken, each as close to its stem as can be."""
+
+    def __init__(self, taken: Iterable[str] = ()) -> None:
+        self._taken = set(taken)
+        self._counts: dict[str, int] = {}
+
+    def fresh(self, stem: str) -> str:
+        name = stem
+        while name in self._taken:
+            self._counts[stem] = self._counts.get(stem, 0) + 1
+            name = f"{stem}_{self._counts[stem]}"
+        self._taken.add(name)
+        return name

@@ -14,8 +14,8 @@ from nnefkit.nnef.values import Tensor, Value
 
 if TYPE_CHECKING:
     from nnefkit.nnef.builder import Builder
+    from nnefkit.nnef.files.tensor_file import Weight
     from nnefkit.nnef.graph import Graph, Operand
-    from nnefkit.nnef.weights import Weight
 
 
 class Surroundings(Protocol):

@@ -10,13 +10,13 @@ from nnefkit.grammar.errors import Error
 from nnefkit.grammar.suggestions import misspelt
 from nnefkit.nnef.builder import Builder
 from nnefkit.nnef.facts import Dialect, Fact
+from nnefkit.nnef.files.tensor_file import Weight
 from nnefkit.nnef.library import Definition, Dumped, Quantization
 from nnefkit.nnef.operation import Operation
 from nnefkit.nnef.values import Tensor
-from nnefkit.nnef.weights import Weight
-from nnefkit.registry import grids
+from nnefkit.registry import graph_quant
 from nnefkit.registry.declaration import Primitive
-from nnefkit.registry.grids.wrappers import NAME_PREFIX
+from nnefkit.registry.graph_quant.wrappers import NAME_PREFIX
 from nnefkit.registry.registry import Registry
 from nnefkit.registry.standard import REGISTRY as STANDARD
 from nnefkit.registry.standard.joining import Stack
@@ -95,19 +95,19 @@ class Catalogue:
         return Variable.holding(label, weight, self.dialect)
 
     def adapt(self, op: Operation, facts: Sequence[Fact]) -> Operation:
-        return grids.adapt(op, facts, self.dialect)
+        return graph_quant.adapt(op, facts, self.dialect)
 
     def quantize(self, builder: Builder, tensor: Tensor, entry: Quantization) -> Tensor:
-        return grids.quantize(builder, tensor, entry)
+        return graph_quant.quantize(builder, tensor, entry)
 
     def quantizations(self, op: Operation) -> Sequence[Quantization | None]:
-        return grids.quantizations(op, self.dialect)
+        return graph_quant.quantizations(op, self.dialect)
 
     def dump(self, op: Operation, operands: Sequence[Any]) -> Dumped:
-        return cast(Primitive, grids.unwrapped(op)).dump(operands)
+        return cast(Primitive, graph_quant.unwrapped(op)).dump(operands)
 
     def stored(self, op: Operation) -> Mapping[str, Weight]:
-        op = grids.unwrapped(op)
+        op = graph_quant.unwrapped(op)
         return {op.label: op.weight} if isinstance(op, Variable) and op.weight else {}
 
     def is_metadata(self, fragment: syntax.Fragment) -> bool:

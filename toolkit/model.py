@@ -13,15 +13,15 @@ from nnefkit.interpreter.reference import State
 from nnefkit.interpreter.runner import Runner
 from nnefkit.nnef import dims, rewriting
 from nnefkit.nnef.blobs import Blob
-from nnefkit.nnef.containers import StrPath, read_files
-from nnefkit.nnef.elaboration import Elaboration, elaborate, properties
+from nnefkit.nnef.deserializer.model import Elaboration, elaborate, properties
+from nnefkit.nnef.dumper.write_back import write
 from nnefkit.nnef.facts import Array, Dialect, Fact
 from nnefkit.nnef.files import GRAPH, QUANT, Files, label_path
+from nnefkit.nnef.files.folders import StrPath, read_files
+from nnefkit.nnef.files.save import save_files
+from nnefkit.nnef.files.tensor_file import encode
 from nnefkit.nnef.graph import Graph
-from nnefkit.nnef.saving import save_files
 from nnefkit.nnef.text_model import TextModel
-from nnefkit.nnef.weights import encode
-from nnefkit.nnef.writing import write
 from nnefkit.registry.catalogue import Catalogue
 from nnefkit.registry.registry import Registry
 
@@ -133,7 +133,7 @@ class Model:
 
     def rewrite(self, name: str) -> "Model":
         """Apply "lower", "expand-rnn" or "fuse-lstm". The result's `report` says what happened."""
-        from nnefkit.rewrites import apply_rewrite
+        from nnefkit.rewrites.by_name import apply_rewrite
 
         return Model(*apply_rewrite(name, self.text, self.graph))
 

@@ -6,9 +6,9 @@ from typing import Any
 from nnefkit.interpreter.kernels import (
     activations,
     attention,
+    conv_common,
     convolution,
     elementwise,
-    filtering,
     pooling,
     products,
     reductions,
@@ -48,7 +48,7 @@ _CHOOSERS: dict[type, Callable[[Site, Any], Kernel | None]] = {
     Pad: pooling.pad,
     activations.Activation: activations.activation,
     attention.Attention: attention.attention,
-    filtering.Convolution: convolution.convolution,
+    conv_common.Convolution: convolution.convolution,
     reductions.SumOfSquares: reductions.sum_of_squares,
 }
 

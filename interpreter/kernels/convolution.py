@@ -7,7 +7,7 @@ from math import prod
 import numpy as np
 
 from nnefkit.interpreter.kernels import blas, winograd
-from nnefkit.interpreter.kernels.filtering import (
+from nnefkit.interpreter.kernels.conv_common import (
     Bias,
     Convolution,
     blocks_of,

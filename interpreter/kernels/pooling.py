@@ -15,7 +15,7 @@ from nnefkit.nnef.facts import FLOAT32, Array
 from nnefkit.registry.standard.pooling import Box
 from nnefkit.registry.standard.sampling import MaxPool
 from nnefkit.registry.standard.slicing import Pad
-from nnefkit.registry.standard.sliding import acting, inside_counts
+from nnefkit.registry.standard.window_kernels import acting, inside_counts
 from nnefkit.registry.standard.windows import Window
 
 _MOST_CELLS = 16

@@ -11,7 +11,7 @@ from math import prod
 import numpy as np
 
 from nnefkit.interpreter.kernels import blas
-from nnefkit.interpreter.kernels.filtering import (
+from nnefkit.interpreter.kernels.conv_common import (
     Convolution,
     blocks_of,
     bordered,

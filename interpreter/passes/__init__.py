@@ -1,6 +1,6 @@
 """Rewrites that make a program faster. They change the plan, never the model that is saved."""
 
-from nnefkit.interpreter.passes import activations, attention, convolution, products, tidying
+from nnefkit.interpreter.passes import activations, attention, convolution, products, simplify
 from nnefkit.interpreter.program import Rule, Rules
 
 
@@ -13,6 +13,6 @@ def _joined(*sets: Rules) -> Rules:
 
 
 PASSES = (
-    _joined(tidying.RULES, products.RULES),
-    _joined(tidying.RULES, convolution.RULES, attention.RULES, activations.RULES),
+    _joined(simplify.RULES, products.RULES),
+    _joined(simplify.RULES, convolution.RULES, attention.RULES, activations.RULES),
 )

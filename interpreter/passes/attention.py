@@ -8,7 +8,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from nnefkit.interpreter.kernels.attention import Attention
 from nnefkit.interpreter.kernels.elementwise import FEWEST_ITEMS
 from nnefkit.interpreter.passes.activations import scaled
-from nnefkit.interpreter.passes.tidying import reshaped, transposed
+from nnefkit.interpreter.passes.simplify import reshaped, transposed
 from nnefkit.interpreter.program import Program, Rules, shape_of
 from nnefkit.nnef.facts import BOOL, FLOAT32, Array
 from nnefkit.nnef.graph import Node

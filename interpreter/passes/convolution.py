@@ -5,7 +5,7 @@ from math import isnan, prod
 import numpy as np
 
 from nnefkit.grammar.limits import current_limits
-from nnefkit.interpreter.kernels.filtering import Convolution
+from nnefkit.interpreter.kernels.conv_common import Convolution
 from nnefkit.interpreter.program import Program, Rules, shape_of
 from nnefkit.nnef import dims
 from nnefkit.nnef.facts import FLOAT32, Array

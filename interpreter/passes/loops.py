@@ -4,7 +4,7 @@ from math import prod
 
 import numpy as np
 
-from nnefkit.interpreter.passes.tidying import RESHAPES, reshaped, transposed
+from nnefkit.interpreter.passes.simplify import RESHAPES, reshaped, transposed
 from nnefkit.interpreter.program import Program, shape_of
 from nnefkit.nnef.facts import FLOAT32, Array
 from nnefkit.nnef.graph import Node

@@ -9,7 +9,7 @@ from nnefkit.nnef.dims import Dim, Shape
 from nnefkit.nnef.facts import Array, Fact, require_float, shapes_differ, widened
 from nnefkit.nnef.values import Tensor
 from nnefkit.registry.declaration import Primitive, primitive
-from nnefkit.registry.nnefkit_rnn.algebra import Numbers, Wire
+from nnefkit.registry.nnefkit_rnn.formulas import Numbers, Wire
 
 STATE = "batch, cell"
 

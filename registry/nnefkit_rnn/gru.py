@@ -2,8 +2,8 @@
 
 from nnefkit.nnef.facts import Fact
 from nnefkit.registry.declaration import primitive
-from nnefkit.registry.nnefkit_rnn.algebra import Numbers, joined, part, product, sigmoid, tanh
 from nnefkit.registry.nnefkit_rnn.cell import STATE, Cell, Sizes
+from nnefkit.registry.nnefkit_rnn.formulas import Numbers, joined, part, product, sigmoid, tanh
 from nnefkit.registry.registry import Entry
 
 

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 from nnefkit.nnef.facts import Fact
 from nnefkit.registry.declaration import Primitive, primitive
-from nnefkit.registry.nnefkit_rnn.algebra import (
+from nnefkit.registry.nnefkit_rnn.cell import STATE, Cell, Sizes
+from nnefkit.registry.nnefkit_rnn.formulas import (
     Numbers,
     column_sums,
     joined,
@@ -15,7 +16,6 @@ from nnefkit.registry.nnefkit_rnn.algebra import (
     tanh,
     zeros_like,
 )
-from nnefkit.registry.nnefkit_rnn.cell import STATE, Cell, Sizes
 from nnefkit.registry.registry import Entry
 
 RESULTS = ("i", "cs", "f", "o", "ci", "co", "h")

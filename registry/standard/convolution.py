@@ -18,7 +18,7 @@ from nnefkit.registry.annotations import Implied, Of
 from nnefkit.registry.declaration import Primitive, primitive
 from nnefkit.registry.registry import Entry
 from nnefkit.registry.standard.products import product
-from nnefkit.registry.standard.sliding import extended, overlap_add
+from nnefkit.registry.standard.window_kernels import extended, overlap_add
 from nnefkit.registry.standard.windows import (
     Border,
     Padding,

@@ -14,8 +14,8 @@ from nnefkit.nnef.values import Tensor
 from nnefkit.registry.declaration import primitive
 from nnefkit.registry.registry import Entry
 from nnefkit.registry.standard.reductions import mean_of
-from nnefkit.registry.standard.sliding import acting, along, inside_counts, pooled, spread
 from nnefkit.registry.standard.unary import SQR, SQRT
+from nnefkit.registry.standard.window_kernels import acting, along, inside_counts, pooled, spread
 from nnefkit.registry.standard.windows import (
     Padding,
     PoolBorder,

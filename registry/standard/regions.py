@@ -19,8 +19,8 @@ from nnefkit.registry.standard.pooling import AvgPool
 from nnefkit.registry.standard.resizing import Method, interpolated, require_spatial, source_points
 from nnefkit.registry.standard.sampling import MaxPool
 from nnefkit.registry.standard.slicing import require_indices
-from nnefkit.registry.standard.sliding import along
 from nnefkit.registry.standard.unary import ROUND
+from nnefkit.registry.standard.window_kernels import along
 
 _FARTHEST = 2**40
 

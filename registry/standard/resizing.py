@@ -13,7 +13,7 @@ from nnefkit.nnef.values import Tensor
 from nnefkit.registry.declaration import Primitive, primitive
 from nnefkit.registry.registry import Entry
 from nnefkit.registry.standard.pooling import Box, Debox
-from nnefkit.registry.standard.sliding import along
+from nnefkit.registry.standard.window_kernels import along
 from nnefkit.registry.standard.windows import Border, padded
 
 Method = Literal["symmetric", "asymmetric", "aligned"]

@@ -20,7 +20,7 @@ from nnefkit.registry.registry import Entry
 from nnefkit.registry.standard.pooling import Pool, ReversePool
 from nnefkit.registry.standard.reductions import extreme
 from nnefkit.registry.standard.slicing import positions_in
-from nnefkit.registry.standard.sliding import (
+from nnefkit.registry.standard.window_kernels import (
     acting,
     along,
     cells,

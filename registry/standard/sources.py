@@ -19,10 +19,10 @@ from nnefkit.nnef.facts import (
     dtype_named,
     shapes_differ,
 )
+from nnefkit.nnef.files.tensor_file import Weight
 from nnefkit.nnef.graph import Operand
 from nnefkit.nnef.library import Call
 from nnefkit.nnef.operation import Operation
-from nnefkit.nnef.weights import Weight
 from nnefkit.registry.annotations import AnyFact, Implied, Item, UntypedFact
 from nnefkit.registry.declaration import Primitive, primitive
 from nnefkit.registry.registry import Entry

@@ -18,7 +18,7 @@ from nnefkit.registry.annotations import IntegerFact, Of
 from nnefkit.registry.declaration import Primitive, primitive
 from nnefkit.registry.registry import Entry
 from nnefkit.registry.standard.convolution import Conv, FilterAttributes
-from nnefkit.registry.standard.sliding import along
+from nnefkit.registry.standard.window_kernels import along
 from nnefkit.registry.standard.windows import Window, Windowed
 from nnefkit.registry.tract_core.einsum import Subscripts, matrix_subscripts, parse_subscripts
 from nnefkit.registry.tract_core.operands import require_numbers

@@ -1,4 +1,4 @@
-from nnefkit import reference
+from nnefkit import operation_docs
 from nnefkit.grammar.parser import parse
 from nnefkit.grammar.source import Source
 from nnefkit.registry.catalogue import Catalogue
@@ -26,7 +26,7 @@ def test_every_operation_is_described_and_its_declaration_parses():
     library = Catalogue()
     signatures = [library.find(name).signature for name in library.names()]
     assert [signature.name for signature in signatures if not signature.doc] == []
-    declarations = "\n".join(map(reference.declaration, signatures))
+    declarations = "\n".join(map(operation_docs.declaration, signatures))
     document = parse(Source("g", f"version 1.0; {declarations} graph g() -> () {{}}"))
     assert len(document.fragments) == len(signatures)
 

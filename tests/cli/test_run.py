@@ -4,8 +4,8 @@ import zipfile
 import numpy as np
 import pytest
 
-from nnefkit.arrays import read_arrays
-from nnefkit.nnef.weights import encode
+from nnefkit.arrays.io import read_arrays
+from nnefkit.nnef.files.tensor_file import encode
 from support import ROOT, TRACT, floats, invoke, model_of
 
 FRONT_END = ROOT / "examples/front_end"

@@ -10,11 +10,11 @@ from pathlib import Path
 import numpy as np
 
 import nnefkit
-from nnefkit.arrays import random_inputs, read_arrays
-from nnefkit.nnef.archives import read_archive
+from nnefkit.arrays.io import random_inputs, read_arrays
 from nnefkit.nnef.blobs import Blob
 from nnefkit.nnef.files import decode
-from nnefkit.nnef.weights import Weight, encode
+from nnefkit.nnef.files.archives import read_archive
+from nnefkit.nnef.files.tensor_file import Weight, encode
 
 SAMPLES = Path(__file__).parent / "samples"
 # Small limits keep each trial short, and get exercised themselves.

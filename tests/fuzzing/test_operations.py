@@ -14,8 +14,8 @@ from nnefkit.grammar.source import Source
 from nnefkit.model import open_files
 from nnefkit.nnef.dims import show
 from nnefkit.nnef.files import Files
+from nnefkit.nnef.files.tensor_file import Weight
 from nnefkit.nnef.values import spell
-from nnefkit.nnef.weights import Weight
 from nnefkit.registry.catalogue import Catalogue
 from support import KHRONOS, TRACT, assert_same, graph_text
 

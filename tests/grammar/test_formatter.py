@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 import nnefkit
 from nnefkit.grammar import formatter
 from nnefkit.grammar.formatter import format_graph, format_quantization
-from nnefkit.grammar.layout_diff import layout_diff
+from nnefkit.grammar.formatter.diff import layout_diff
 from nnefkit.grammar.parser import parse
 from nnefkit.grammar.source import Source
 from support import KHRONOS, TRACT, assert_same, floats, graph_text, run_in_tract

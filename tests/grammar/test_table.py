@@ -1,5 +1,5 @@
-from nnefkit.grammar.automaton import TABLE
 from nnefkit.grammar.compiling import compiled
+from nnefkit.grammar.lalr import TABLE
 
 
 def test_the_table_is_that_of_the_grammar():

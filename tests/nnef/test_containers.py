@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import nnefkit
-from nnefkit.nnef.weights import encode
+from nnefkit.nnef.files.tensor_file import encode
 
 TEXT = """version 1.0;
 # Gewichte für 模型

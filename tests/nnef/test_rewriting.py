@@ -3,10 +3,9 @@
 import pytest
 
 import nnefkit
-from nnefkit.nnef.legalizing import Legalizer
-from nnefkit.nnef.names import Names
+from nnefkit.nnef.builder import Names
 from nnefkit.nnef.patterns import either, match, op
-from nnefkit.nnef.rewriting import Declined, Rule, rewrite
+from nnefkit.nnef.rewriting import Declined, Legalizer, Rule, rewrite
 from nnefkit.registry.standard.binary import MUL, SUB
 from nnefkit.registry.standard.reductions import SumReduce
 from nnefkit.registry.standard.unary import NEG

@@ -11,8 +11,8 @@ import numpy as np
 import pytest
 
 import nnefkit
-from nnefkit.arrays import read_arrays, write_arrays
-from nnefkit.nnef import saving
+from nnefkit.arrays.io import read_arrays, write_arrays
+from nnefkit.nnef.files import save
 from support import model_of
 
 STEPS = ["replace", "rename", "unlink", "link", "mkdir", "rmdir", "fsync", "chmod", "symlink"]
@@ -43,7 +43,7 @@ def fail_at(number, fault, patch):
     for name in STEPS:
         patch.setattr(os, name, failing(getattr(os, name)))
     patch.setattr(builtins, "open", failing(open))
-    patch.setattr(saving, "_exchange", failing(saving._exchange))
+    patch.setattr(save, "_exchange", failing(save._exchange))
     return steps
 
 
@@ -114,7 +114,7 @@ def test_a_full_disk_leaves_the_old_arrays(tmp_path, monkeypatch):
 
 
 def test_where_folders_cannot_be_swapped_saving_still_works(tmp_path, monkeypatch):
-    monkeypatch.setattr(saving, "_exchange", lambda a, b: False)
+    monkeypatch.setattr(save, "_exchange", lambda a, b: False)
     model_with(a=1, b=2).save(tmp_path / "m")
     model_with(a=10, c=20).save(tmp_path / "m")
     assert result(tmp_path / "m") == 30

@@ -6,7 +6,7 @@ import pytest
 
 import nnefkit
 from nnefkit.nnef.blobs import Blob
-from nnefkit.nnef.weights import Weight, encode
+from nnefkit.nnef.files.tensor_file import Weight, encode
 
 DTYPES = ["f2", "f4", "f8", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "?"]
 

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import nnefkit
+from nnefkit.nnef.dumper.write_back import write
 from nnefkit.nnef.rewriting import Rule, rewrite
-from nnefkit.nnef.writing import write
 from nnefkit.registry.standard.binary import MUL
 from nnefkit.registry.standard.unary import ABS
 from support import KHRONOS, TRACT, assert_same, floats, model_of, run_in_khronos, run_in_tract

@@ -11,7 +11,7 @@ from numpy.typing import DTypeLike
 
 from nnefkit.building.evaluator import Evaluator
 from nnefkit.building.handles import Handle
-from nnefkit.editing.calls import (
+from nnefkit.editing.python_values import (
     CallWriter,
     as_array,
     checked_name,
@@ -23,13 +23,13 @@ from nnefkit.grammar.literals import spell_name
 from nnefkit.model import Model, checked_dialect, open_files
 from nnefkit.nnef import dims
 from nnefkit.nnef.blobs import Blob
-from nnefkit.nnef.dumping import INDENT
+from nnefkit.nnef.dumper.extensions import TRACT_MARKER
+from nnefkit.nnef.dumper.statements import INDENT
 from nnefkit.nnef.facts import FLOAT32, Array, Dialect, Fact, dtype_named
 from nnefkit.nnef.files import GRAPH, Files, label_path, loose_name
-from nnefkit.nnef.headings import TRACT_MARKER
+from nnefkit.nnef.files.tensor_file import encode
 from nnefkit.nnef.text_model import REGISTRY_EXTENSION, SYMBOL_EXTENSION, TRACT_PREFIX, dialect_of
 from nnefkit.nnef.values import leaves
-from nnefkit.nnef.weights import encode
 from nnefkit.registry.catalogue import Catalogue
 from nnefkit.registry.registry import Registry
 

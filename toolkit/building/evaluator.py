@@ -5,13 +5,13 @@ from nnefkit.grammar.errors import Error
 from nnefkit.grammar.parser import parse
 from nnefkit.grammar.source import Source
 from nnefkit.nnef.blobs import Blob
-from nnefkit.nnef.budget import Budget
-from nnefkit.nnef.expressions import Scope
+from nnefkit.nnef.deserializer.budget import Budget
+from nnefkit.nnef.deserializer.expressions import Scope
+from nnefkit.nnef.deserializer.statements import Statements
 from nnefkit.nnef.files import label_path
+from nnefkit.nnef.files.tensor_file import Weight
 from nnefkit.nnef.graph import Graph, flat
 from nnefkit.nnef.signatures import Signature
-from nnefkit.nnef.statements import Statements
-from nnefkit.nnef.weights import Weight
 from nnefkit.registry.catalogue import Catalogue
 
 

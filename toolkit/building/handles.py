@@ -5,9 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from attrs import field, frozen
 
-from nnefkit.editing.calls import (
-    Reference,
-)
+from nnefkit.editing.python_values import Reference
 from nnefkit.grammar.errors import Error
 from nnefkit.nnef import dims
 from nnefkit.nnef.facts import DType, Fact

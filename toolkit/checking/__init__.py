@@ -6,16 +6,16 @@ from typing import TYPE_CHECKING
 
 from attrs import define, evolve
 
-from nnefkit.checking import extensions, floods, survey, unused
+from nnefkit.checking import extensions, repeats, unreached, unused
 from nnefkit.grammar import syntax
 from nnefkit.grammar.errors import Diagnostic, Error, require
 from nnefkit.grammar.parser import collector_paused, parse_leniently, parse_quantization_leniently
 from nnefkit.grammar.source import Source
-from nnefkit.nnef.containers import StrPath, read_files
-from nnefkit.nnef.elaboration import Elaboration, elaborate
+from nnefkit.nnef.deserializer.model import Elaboration, elaborate
 from nnefkit.nnef.facts import Dialect
 from nnefkit.nnef.files import GRAPH, QUANT, Files, decode
-from nnefkit.nnef.scopes import Resolution, resolve
+from nnefkit.nnef.files.folders import StrPath, read_files
+from nnefkit.nnef.index import Resolution, resolve
 from nnefkit.nnef.text_model import TextModel, dialect_of
 from nnefkit.registry.catalogue import Catalogue
 from nnefkit.registry.registry import Registry
@@ -87,7 +87,7 @@ def analyse(
         resolutions = resolve(document)
         found += elaboration.diagnostics
         if not any(diagnostic.code == "limit" for diagnostic in found):
-            found += survey.faults(model, elaboration, resolutions)
+            found += unreached.faults(model, elaboration, resolutions)
         errors = {diagnostic.code for diagnostic in found if diagnostic.severity == "error"}
         found += extensions.unknown(document)
         if library.dialect == "khronos" and target is None:
@@ -95,7 +95,7 @@ def analyse(
         found += unused.warnings(model, elaboration, resolutions, errors, weights)
         if target and not errors and all(diagnostic.code != "unchecked" for diagnostic in found):
             found += _portability(model, elaboration, target)
-        return Analysis(model, elaboration, resolutions, floods.stemmed(_ordered(found, source)))
+        return Analysis(model, elaboration, resolutions, repeats.stemmed(_ordered(found, source)))
 
 
 def _parse(source: Source) -> tuple[syntax.Document, list[Diagnostic]]:

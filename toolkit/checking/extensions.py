@@ -9,7 +9,7 @@ from nnefkit.grammar import syntax
 from nnefkit.grammar.edits import extension_fix
 from nnefkit.grammar.errors import Diagnostic, Fix
 from nnefkit.grammar.suggestions import misspelt
-from nnefkit.nnef.scopes import Resolution
+from nnefkit.nnef.index import Resolution
 from nnefkit.nnef.text_model import (
     ASSERT_EXTENSION,
     REGISTRY_EXTENSION,

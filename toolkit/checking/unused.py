@@ -4,15 +4,15 @@ from collections.abc import Collection, Iterator
 
 from attrs import evolve
 
-from nnefkit.checking.floods import MOST_OF_A_KIND
+from nnefkit.checking.repeats import MOST_OF_A_KIND
 from nnefkit.grammar import syntax
 from nnefkit.grammar.errors import Diagnostic
 from nnefkit.grammar.source import Span
 from nnefkit.grammar.suggestions import misspelt
-from nnefkit.nnef.elaboration import Elaboration
+from nnefkit.nnef.deserializer.model import Elaboration
 from nnefkit.nnef.files import GRAPH
+from nnefkit.nnef.index import Resolution, updaters
 from nnefkit.nnef.library import Library
-from nnefkit.nnef.scopes import Resolution, updaters
 from nnefkit.nnef.text_model import TextModel
 
 # After one of these, what looks unused may be just what the faulty text meant to use.

@@ -8,7 +8,7 @@ from nnefkit.grammar.errors import printable
 from nnefkit.model import load
 from nnefkit.nnef.facts import Dialect
 from nnefkit.nnef.rewriting import Outcome
-from nnefkit.rewrites import NAMES
+from nnefkit.rewrites.by_name import NAMES
 
 
 @click.command("convert")

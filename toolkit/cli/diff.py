@@ -7,14 +7,14 @@ import sys
 
 import click
 
-from nnefkit.arrays import named_arrays
+from nnefkit.arrays.io import named_arrays
 from nnefkit.cli.options import reading_options, set_option
+from nnefkit.git.revisions import find_files
 from nnefkit.grammar.errors import Error
 from nnefkit.grammar.parser import collector_paused
 from nnefkit.model import open_files
 from nnefkit.nnef.facts import Dialect
 from nnefkit.review import Diff
-from nnefkit.review.revisions import find_files
 
 EQUIVALENT, DIFFERENT, TROUBLE = range(3)
 

@@ -10,14 +10,14 @@ import click
 from nnefkit.cli.options import reading_options
 from nnefkit.grammar.errors import Error, printable
 from nnefkit.grammar.formatter import format_graph, format_quantization
-from nnefkit.grammar.layout_diff import layout_diff
+from nnefkit.grammar.formatter.diff import layout_diff
 from nnefkit.grammar.limits import current_limits
 from nnefkit.grammar.source import Source
-from nnefkit.nnef.archives import is_archive
 from nnefkit.nnef.blobs import Blob, FileBlob, file_error
-from nnefkit.nnef.containers import read_file, read_folder
 from nnefkit.nnef.files import GRAPH, QUANT, decode, encode
-from nnefkit.nnef.saving import replace_file
+from nnefkit.nnef.files.archives import is_archive
+from nnefkit.nnef.files.folders import read_file, read_folder
+from nnefkit.nnef.files.save import replace_file
 
 STANDARD_INPUT = "-"
 _STARTS_WITH_ENTRY = re.compile(r"""\ufeff?(?:\s|#[^\r\n]*+)*+i?["']""")

@@ -2,8 +2,8 @@
 
 import click
 
+from nnefkit.git.setup import set_up
 from nnefkit.grammar.errors import printable
-from nnefkit.review.git_setup import set_up
 
 
 @click.command()

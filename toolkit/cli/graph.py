@@ -3,11 +3,11 @@
 import click
 
 from nnefkit.cli.options import reading_options
+from nnefkit.draw.formats import as_dot, as_mermaid
+from nnefkit.draw.select import draw
+from nnefkit.git.revisions import find_files
 from nnefkit.model import open_files
 from nnefkit.nnef.facts import Dialect
-from nnefkit.review.drawing import draw
-from nnefkit.review.pictures import as_dot, as_mermaid
-from nnefkit.review.revisions import find_files
 
 WRITERS = {"mermaid": as_mermaid, "dot": as_dot}
 

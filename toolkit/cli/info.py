@@ -9,15 +9,15 @@ import click
 
 from nnefkit.cli.display import print_table
 from nnefkit.cli.options import reading_options, set_option
+from nnefkit.costs import costs, spell_count
 from nnefkit.grammar.errors import printable
 from nnefkit.model import Model, load
+from nnefkit.nnef.deserializer.model import elaborate
 from nnefkit.nnef.dims import Dim
-from nnefkit.nnef.elaboration import elaborate
 from nnefkit.nnef.facts import Dialect, Fact
 from nnefkit.nnef.graph import Graph
 from nnefkit.nnef.operation import Literal, Measure
 from nnefkit.nnef.values import Tensor
-from nnefkit.review.costs import costs, spell_count
 
 
 @click.command("info")

@@ -2,7 +2,7 @@
 
 import click
 
-from nnefkit import reference
+from nnefkit import operation_docs
 
 
 @click.command("ops")
@@ -17,6 +17,6 @@ def command(name: str | None, markdown: bool) -> None:
     if markdown and name:
         raise click.UsageError("--markdown prints every operation, and takes no NAME")
     if markdown:
-        click.echo(reference.reference_page(), nl=False)
+        click.echo(operation_docs.reference_page(), nl=False)
     else:
-        click.echo(reference.describe(name) if name else reference.listing())
+        click.echo(operation_docs.describe(name) if name else operation_docs.listing())

@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING
 import click
 import numpy as np
 
-from nnefkit.arrays import named_arrays, random_inputs, read_arrays, write_arrays
+from nnefkit.arrays.compare import compare
+from nnefkit.arrays.io import named_arrays, random_inputs, read_arrays, write_arrays
 from nnefkit.cli.display import Advance, print_table, progress
 from nnefkit.cli.options import pulse_options, reading_options, set_option
-from nnefkit.comparison import compare
 from nnefkit.grammar.errors import Error, printable
 from nnefkit.grammar.suggestions import misspelt
 from nnefkit.model import Model, load

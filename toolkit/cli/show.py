@@ -3,8 +3,8 @@
 import click
 
 from nnefkit.cli.options import reading_options
+from nnefkit.git.show import show, show_for_git
 from nnefkit.nnef.facts import Dialect
-from nnefkit.review.showing import show, show_for_git
 
 
 @click.command()

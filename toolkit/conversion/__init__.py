@@ -6,16 +6,16 @@ unless the peer's parser would refuse or misread it.
 
 from collections.abc import Mapping
 
-from nnefkit.conversion.peers import READERS, converted
 from nnefkit.conversion.storage import file_mends, inlined_files
+from nnefkit.conversion.targets import READERS, converted
 from nnefkit.grammar.edits import apply_edits
 from nnefkit.grammar.errors import Error
-from nnefkit.nnef.elaboration import elaborate
+from nnefkit.nnef.deserializer.model import elaborate
+from nnefkit.nnef.dumper.write_back import write
 from nnefkit.nnef.facts import Dialect
 from nnefkit.nnef.files import GRAPH
 from nnefkit.nnef.graph import Graph
 from nnefkit.nnef.text_model import TextModel
-from nnefkit.nnef.writing import write
 
 
 def convert_graph(graph: Graph, dialect: Dialect) -> Graph:

@@ -12,15 +12,15 @@ from nnefkit.nnef.facts import BOOL, Array, Dialect
 from nnefkit.nnef.graph import Graph, map_operands
 from nnefkit.nnef.operation import Operation
 from nnefkit.nnef.values import Tensor
-from nnefkit.registry.grids import without_entries
+from nnefkit.registry.graph_quant import without_entries
 from nnefkit.registry.standard.activations import Softplus
 from nnefkit.registry.standard.binary import DIV, Select
 from nnefkit.registry.standard.convolution import Deconv, Filtering
 from nnefkit.registry.standard.pooling import Debox
 from nnefkit.registry.standard.shapes import Transpose
 from nnefkit.registry.standard.slicing import Pad, Slice
-from nnefkit.registry.standard.sliding import acting, inside_counts
 from nnefkit.registry.standard.sources import Variable
+from nnefkit.registry.standard.window_kernels import acting, inside_counts
 from nnefkit.registry.standard.windows import Window, padded
 from nnefkit.registry.tract_core.submodel import Submodel
 

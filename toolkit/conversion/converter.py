@@ -13,9 +13,8 @@ from nnefkit.nnef import dims
 from nnefkit.nnef.dims import Dim, Shape
 from nnefkit.nnef.facts import BOOL, FLOAT32, INT32, Array, Dialect, DType, Fact
 from nnefkit.nnef.graph import Graph, Node
-from nnefkit.nnef.legalizing import Legalizer
 from nnefkit.nnef.operation import Literal, Operation
-from nnefkit.nnef.rewriting import Rule
+from nnefkit.nnef.rewriting import Legalizer, Rule
 from nnefkit.nnef.values import Tensor
 from nnefkit.registry.standard.shapes import Reshape, Squeeze, Tile, Transpose, Unsqueeze
 from nnefkit.registry.standard.slicing import Gather, Pad, Slice

@@ -2,15 +2,15 @@
 
 from collections.abc import Iterator
 
-from nnefkit.conversion.peers import READERS, converted
 from nnefkit.conversion.storage import file_mends
+from nnefkit.conversion.targets import READERS, converted
 from nnefkit.grammar.errors import Diagnostic, Fix, Note
 from nnefkit.grammar.source import Span
 from nnefkit.nnef.facts import Dialect
 from nnefkit.nnef.graph import Graph
-from nnefkit.nnef.legalizing import Change
+from nnefkit.nnef.rewriting import Change
 from nnefkit.nnef.text_model import TextModel
-from nnefkit.registry.grids import unwrapped
+from nnefkit.registry.graph_quant import unwrapped
 
 CODE = "portability"
 

@@ -11,16 +11,15 @@ from nnefkit.grammar.edits import Edit, apply_edits
 from nnefkit.grammar.errors import Error
 from nnefkit.grammar.literals import spell_string
 from nnefkit.grammar.source import BYTE_ORDER_MARK
-from nnefkit.nnef import weights
 from nnefkit.nnef.blobs import Blob
 from nnefkit.nnef.facts import BOOL, FLOAT32, INT32, Array, Dialect, DType
-from nnefkit.nnef.files import QUANT, inner_path, label_path, loose_name
+from nnefkit.nnef.files import QUANT, inner_path, label_path, loose_name, tensor_file
+from nnefkit.nnef.files.tensor_file import Weight
 from nnefkit.nnef.graph import Graph
 from nnefkit.nnef.text_model import TextModel
 from nnefkit.nnef.values import Tensor
-from nnefkit.nnef.weights import Weight
-from nnefkit.registry.grids import unwrapped
-from nnefkit.registry.grids.wrappers import Quantized
+from nnefkit.registry.graph_quant import unwrapped
+from nnefkit.registry.graph_quant.wrappers import Quantized
 from nnefkit.registry.standard.sources import Variable
 from nnefkit.registry.tract_core.submodel import Submodel
 
@@ -52,13 +51,18 @@ def tract_reads(weight: Weight) -> bool:
     """Whether tract takes a tensor file's items for what they are."""
     if weight.block_format or weight.dtype == BOOL:
         return True
-    is_signed_by_flag = weight.item_type == weights.UNSIGNED and weight.dtype.kind == "i"
+    is_signed_by_flag = weight.item_type == tensor_file.UNSIGNED and weight.dtype.kind == "i"
     return weight.bits == 8 * weight.dtype.itemsize and not is_signed_by_flag
 
 
 def _khronos_reads(weight: Weight) -> bool:
-    forms = {(weights.FLOAT, 32), (weights.FLOAT, 64), (weights.SIGNED, 32), (weights.LOGICAL, 1)}
-    is_first_version = weight.blob.head(weights.HEADER_SIZE)[_MINOR_VERSION_OFFSET] == 0
+    forms = {
+        (tensor_file.FLOAT, 32),
+        (tensor_file.FLOAT, 64),
+        (tensor_file.SIGNED, 32),
+        (tensor_file.LOGICAL, 1),
+    }
+    is_first_version = weight.blob.head(tensor_file.HEADER_SIZE)[_MINOR_VERSION_OFFSET] == 0
     return (weight.item_type, weight.bits) in forms and is_first_version and not weight.block_format
 
 

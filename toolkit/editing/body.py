@@ -6,7 +6,7 @@ from functools import cached_property
 
 from nnefkit.grammar import syntax
 from nnefkit.grammar.suggestions import misspelt
-from nnefkit.nnef.scopes import Resolution
+from nnefkit.nnef.index import Resolution
 
 Definition = tuple[int, str]
 """The index of a statement, and one of the names that it assigns."""

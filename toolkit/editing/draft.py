@@ -1,30 +1,29 @@
 """A model's files while they are edited."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from functools import cached_property
 
 from attrs import define, field
 
-from nnefkit.editing import entries
 from nnefkit.editing.body import Body, Definition
-from nnefkit.editing.calls import CallWriter, checked_name, variable_statement
+from nnefkit.editing.python_values import CallWriter, checked_name, variable_statement
 from nnefkit.editing.variables import Variables
 from nnefkit.grammar import syntax
-from nnefkit.grammar.edits import Edit, apply_edits, line_end
+from nnefkit.grammar.edits import Edit, apply_edits, line_end, removal
 from nnefkit.grammar.errors import Error
-from nnefkit.grammar.literals import PLAIN_NAME
+from nnefkit.grammar.literals import PLAIN_NAME, spell_string
 from nnefkit.grammar.source import Source
 from nnefkit.grammar.suggestions import misspelt
 from nnefkit.nnef.blobs import Blob
-from nnefkit.nnef.elaboration import elaborate
+from nnefkit.nnef.builder import Names
+from nnefkit.nnef.deserializer.callees import signature_of
+from nnefkit.nnef.deserializer.model import elaborate
 from nnefkit.nnef.facts import Array, DType, Fact
 from nnefkit.nnef.files import GRAPH, QUANT, label_path, loose_name, paths_named_in
-from nnefkit.nnef.fragments import signature_of
-from nnefkit.nnef.names import Names
-from nnefkit.nnef.scopes import Resolution, assigned_names, resolve, sharing_entries
+from nnefkit.nnef.files.tensor_file import encode
+from nnefkit.nnef.index import Resolution, assigned_names, resolve, sharing_entries
 from nnefkit.nnef.signatures import Signature
 from nnefkit.nnef.text_model import REGISTRY_EXTENSION, TRACT_PREFIX, TextModel
-from nnefkit.nnef.weights import encode
 
 
 @define(slots=False)
@@ -175,6 +174,33 @@ class Draft:
             return {}
         loops = sharing_entries(self.resolutions)[:-1]
         staying = {name.name for loop in loops for name in assigned_names(loop)}
-        edits = list(entries.following(document, self.renames, staying))
+        edits = list(following(document, self.renames, staying))
         text = apply_edits(document.source.text, edits)
         return {QUANT: text if text.strip() else None} if edits else {}
+
+
+def following(
+    document: syntax.QuantDocument, renames: Mapping[str, str | None], staying: Collection[str]
+) -> Iterator[Edit]:
+    """The edits for tensors that are renamed, or gone (None), while others keep their names.
+
+    Raises if a tensor would gain an entry.
+    """
+    text, named = document.source.text, {entry.name.name for entry in document.entries}
+    for old, new in renames.items():
+        is_left = new in named and (new in staying or new not in renames)
+        if new != old and (is_left or old in named and new in staying):
+            message = f"the name '{new}' is taken: graph.quant would apply one entry to both"
+            raise Error(message, "duplicate")
+    for entry in document.entries:
+        old, end = entry.name.name, line_end(text, entry.end)
+        new = renames.get(old, old)
+        if new is None and old not in staying:
+            yield removal(text, entry.start, end)
+        elif new is not None and new != old:
+            key = spell_string(new, '"')
+            if old in staying:
+                copy = document.source.newline + key + text[entry.name.end : entry.end]
+                yield Edit(end, end, copy)
+            else:
+                yield Edit(entry.name.start, entry.name.end, key)

@@ -4,9 +4,9 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, Self
 
-from nnefkit.editing import arguments, pruning, weights, wiring
-from nnefkit.editing.calls import as_array
+from nnefkit.editing import statements, weights
 from nnefkit.editing.draft import Draft
+from nnefkit.editing.python_values import as_array
 from nnefkit.grammar import syntax
 from nnefkit.grammar.errors import Error
 from nnefkit.nnef.values import leaves
@@ -53,10 +53,10 @@ class Editor:
         results = [result.name for result in syntax.names_in(body.statements[index].target)]
         is_apart = index in self._draft.variables.at or len(given) < len(values) or _retypes(given)
         with self._step(None if is_apart else "arguments", results):
-            arguments.assign(self._draft, name, given)
+            statements.assign(self._draft, name, given)
             for parameter in values.keys() - given.keys():
                 self._settle()
-                arguments.restore_default(self._draft, name, parameter)
+                statements.restore_default(self._draft, name, parameter)
         return self
 
     def replace_weight(self, name: str, array: Any) -> Self:
@@ -86,7 +86,7 @@ class Editor:
                 name = self._draft.fresh_name(f"{after}_{operation}")
             else:
                 self._draft.claim(name)
-            wiring.insert(self._draft, after, name, operation, operands, keywords)
+            statements.insert(self._draft, after, name, operation, operands, keywords)
         return self
 
     def append(
@@ -97,7 +97,7 @@ class Editor:
             names = list(map(self._draft.claim, _listed(name)))
             if not names:
                 raise Error(f"the results of {operation} need names", "usage")
-            wiring.append(self._draft, names, operation, operands, keywords)
+            statements.append(self._draft, names, operation, operands, keywords)
         return self
 
     def remove(self, *names: str) -> Self:
@@ -106,25 +106,25 @@ class Editor:
         The readers of each get its first operand that depends on an input, or else its first.
         """
         with self._pruning():
-            wiring.bypass(self._draft, names)
+            statements.bypass(self._draft, names)
         return self
 
     def rename(self, names: Mapping[str, str] | None = None, /, **more: str) -> Self:
         """Rename tensors, all at once, in `graph.quant` too. Labels stay."""
         with self._step():
-            wiring.rename(self._draft, {**(names or {}), **more})
+            statements.rename(self._draft, {**(names or {}), **more})
         return self
 
     def set_outputs(self, names: str | Iterable[str]) -> Self:
         """Make these tensors the outputs, and remove what only the former ones needed."""
         with self._pruning():
-            wiring.set_outputs(self._draft, _listed(names))
+            statements.set_outputs(self._draft, _listed(names))
         return self
 
     def extract(self, inputs: str | Iterable[str], outputs: str | Iterable[str]) -> Self:
         """Keep what lies between some tensors. Former inputs that it needs follow `inputs`."""
         with self._step():
-            wiring.extract(self._draft, _listed(inputs), _listed(outputs))
+            statements.extract(self._draft, _listed(inputs), _listed(outputs))
         return self
 
     @contextmanager
@@ -148,10 +148,10 @@ class Editor:
     @contextmanager
     def _pruning(self) -> Iterator[None]:
         with self._step():
-            spared = pruning.unused_names(self._draft)
+            spared = statements.unused_names(self._draft)
             yield
             self._settle()
-            pruning.sweep(self._draft, spared)
+            statements.sweep(self._draft, spared)
 
     def _settle(self) -> None:
         if self._draft.edits or self._draft.files:

@@ -1,12 +1,12 @@
 """Changes what is stored for a variable, and where."""
 
-from nnefkit.editing.calls import as_weight
 from nnefkit.editing.draft import Draft
+from nnefkit.editing.python_values import as_weight
 from nnefkit.grammar.errors import Error
 from nnefkit.nnef.dims import show
 from nnefkit.nnef.facts import Array, dtype_named
 from nnefkit.nnef.files import label_path
-from nnefkit.nnef.weights import Weight
+from nnefkit.nnef.files.tensor_file import Weight
 
 
 def replace_weight(draft: Draft, name: str, array: Array) -> None:

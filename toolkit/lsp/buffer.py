@@ -11,11 +11,11 @@ from nnefkit.grammar import syntax
 from nnefkit.grammar.errors import Error
 from nnefkit.grammar.source import Source
 from nnefkit.lsp.positions import Ruler
-from nnefkit.nnef.containers import files_beside
+from nnefkit.nnef.deserializer.callees import signature_of
 from nnefkit.nnef.facts import Dialect, Fact
 from nnefkit.nnef.files import Files
-from nnefkit.nnef.fragments import signature_of
-from nnefkit.nnef.scopes import Resolution
+from nnefkit.nnef.files.folders import files_beside
+from nnefkit.nnef.index import Resolution
 from nnefkit.nnef.signatures import Signature
 
 

@@ -12,7 +12,7 @@ from nnefkit.grammar.edits import extension_fix
 from nnefkit.grammar.literals import spell_name
 from nnefkit.lsp.buffer import Buffer
 from nnefkit.lsp.cursor import Cursor, OpenCall, cursor_at
-from nnefkit.nnef.scopes import Resolution
+from nnefkit.nnef.index import Resolution
 from nnefkit.nnef.signatures import Parameter
 from nnefkit.nnef.text_model import (
     ASSERT_EXTENSION,

@@ -2,7 +2,8 @@
 
 from attrs import Factory, define
 
-from nnefkit.grammar.lexer import END, STRAY, Token, tokenize
+from nnefkit.grammar.lalr import END
+from nnefkit.grammar.lexer import STRAY, Token, tokenize
 from nnefkit.grammar.syntax import Comment
 
 

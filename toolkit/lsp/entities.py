@@ -10,7 +10,7 @@ from nnefkit.grammar import syntax
 from nnefkit.grammar.errors import Error
 from nnefkit.grammar.lexer import tokenize
 from nnefkit.lsp.buffer import Buffer
-from nnefkit.nnef.scopes import Resolution
+from nnefkit.nnef.index import Resolution
 from nnefkit.nnef.signatures import Parameter, Type
 from nnefkit.nnef.text_model import ASSERT_EXTENSION, SYMBOL_EXTENSION
 from nnefkit.registry.tract_core.scan import position_of

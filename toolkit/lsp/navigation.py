@@ -5,15 +5,15 @@ from pathlib import Path
 from lsprotocol import types
 from pygls.uris import from_fs_path
 
-from nnefkit.editing import entries
-from nnefkit.editing.calls import checked_name
+from nnefkit.editing import draft
+from nnefkit.editing.python_values import checked_name
 from nnefkit.grammar import syntax
 from nnefkit.grammar.errors import Error
 from nnefkit.grammar.literals import spell_string
 from nnefkit.lsp.buffer import Buffer
 from nnefkit.lsp.entities import Entity, Mention, entities, entity_at
 from nnefkit.lsp.positions import Ruler
-from nnefkit.nnef.scopes import assigned_names, sharing_entries
+from nnefkit.nnef.index import assigned_names, sharing_entries
 from nnefkit.nnef.text_model import TRACT_PREFIX
 
 
@@ -85,7 +85,7 @@ def _entry_edits(
     if len(staying) == len(assigned):
         return []
     ruler = Ruler(quantization.source, buffer.ruler.codec)
-    edits = entries.following(quantization, {entity.name: name}, set(staying))
+    edits = draft.following(quantization, {entity.name: name}, set(staying))
     return [types.TextEdit(ruler.range(edit.start, edit.end), edit.text) for edit in edits]
 
 

@@ -15,7 +15,7 @@ from nnefkit.grammar.errors import Diagnostic, Error
 from nnefkit.grammar.formatter import format_graph, format_quantization
 from nnefkit.grammar.parser import parse_quantization_leniently
 from nnefkit.grammar.source import Source
-from nnefkit.lsp import completion, faults, insight, navigation
+from nnefkit.lsp import completion, diagnostics, hover, navigation
 from nnefkit.lsp.buffer import Buffer
 from nnefkit.lsp.positions import Ruler
 from nnefkit.nnef.facts import Dialect
@@ -57,7 +57,7 @@ class Server(LanguageServer):
 
     def _publish(self, uri: str) -> None:
         buffer, document = self.buffer(uri), self.workspace.get_text_document(uri)
-        shown = [faults.published(fault, uri, buffer.ruler) for fault in _faults(buffer)]
+        shown = [diagnostics.published(fault, uri, buffer.ruler) for fault in _faults(buffer)]
         self.text_document_publish_diagnostics(
             types.PublishDiagnosticsParams(uri, shown, document.version)
         )
@@ -109,19 +109,19 @@ def _closed(ls: Server, request: types.DidCloseTextDocumentParams) -> None:
 
 @_feature(types.TEXT_DOCUMENT_HOVER)
 def _hover(ls: Server, request: types.HoverParams) -> types.Hover | None:
-    return insight.hover(*ls.at(request))
+    return hover.hover(*ls.at(request))
 
 
 @_feature(types.TEXT_DOCUMENT_SIGNATURE_HELP, types.SignatureHelpOptions(["(", ","], ["="]))
 def _signature(ls: Server, request: types.SignatureHelpParams) -> types.SignatureHelp | None:
-    return insight.signature_help(*ls.at(request))
+    return hover.signature_help(*ls.at(request))
 
 
 @_feature(types.TEXT_DOCUMENT_INLAY_HINT)
 def _hints(ls: Server, request: types.InlayHintParams) -> list[types.InlayHint]:
     buffer = ls.buffer(request.text_document.uri)
     start, end = map(buffer.ruler.offset, (request.range.start, request.range.end))
-    return insight.inlay_hints(buffer, start, end)
+    return hover.inlay_hints(buffer, start, end)
 
 
 @_feature(types.TEXT_DOCUMENT_COMPLETION, types.CompletionOptions(["(", "'", '"']))
@@ -167,7 +167,7 @@ def _outline(ls: Server, request: types.DocumentSymbolParams) -> list[types.Docu
 def _fixes(ls: Server, request: types.CodeActionParams) -> list[types.CodeAction]:
     buffer = ls.buffer(request.text_document.uri)
     lines = range(request.range.start.line, request.range.end.line + 1)
-    return faults.quick_fixes(_faults(buffer), buffer.uri, buffer.ruler, lines)
+    return diagnostics.quick_fixes(_faults(buffer), buffer.uri, buffer.ruler, lines)
 
 
 @_feature(types.TEXT_DOCUMENT_FORMATTING)

@@ -5,8 +5,8 @@ from typing import Any, Literal, get_args
 
 from attrs import asdict, define, field, frozen
 
+from nnefkit.arrays.statistics import Distance
 from nnefkit.grammar.source import Span
-from nnefkit.review.stored import Distance
 
 Kind = Literal[
     "interface",

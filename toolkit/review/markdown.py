@@ -3,10 +3,10 @@
 import re
 from collections.abc import Iterable
 
+from nnefkit.draw.formats import Picture, as_mermaid
 from nnefkit.grammar.errors import printable
 from nnefkit.review import report
 from nnefkit.review.changes import Findings
-from nnefkit.review.pictures import Picture, as_mermaid
 
 
 def as_markdown(findings: Findings, picture: Picture, everything: bool) -> str:

@@ -7,9 +7,9 @@ from typing import Literal
 import click
 from attrs import frozen
 
+from nnefkit.arrays.statistics import Distance
 from nnefkit.grammar.errors import printable
 from nnefkit.review.changes import Change, Difference, Findings, Parting, Place, Run
-from nnefkit.review.stored import Distance
 
 MOST_CHANGES = 60
 MOST_WEIGHTS_IN_FULL = 3

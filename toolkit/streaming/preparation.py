@@ -3,11 +3,11 @@
 from numbers import Integral
 
 from nnefkit.grammar.errors import Error
-from nnefkit.interpreter.streaming.pulsing import LONGEST_PULSE
+from nnefkit.interpreter.streaming.translate import LONGEST_PULSE
 from nnefkit.nnef.graph import Graph
 from nnefkit.nnef.rewriting import rewrite
-from nnefkit.recurrent import expansion
 from nnefkit.registry.nnefkit_rnn.sequences import BlockLstm
+from nnefkit.rewrites import expand_rnn
 
 
 def checked_pulse(symbol: str, pulse: int) -> int:
@@ -23,4 +23,4 @@ def with_scans(graph: Graph) -> Graph:
     """`block_lstm` keeps no state between runs, but the scan that it expands to can."""
     if not any(isinstance(node.op, BlockLstm) for node in graph.all_nodes()):
         return graph
-    return rewrite(graph, expansion.RULES).graph
+    return rewrite(graph, expand_rnn.RULES).graph

@@ -4,13 +4,13 @@ from nnefkit.conversion import convert_graph, write_for_peer
 from nnefkit.grammar import syntax
 from nnefkit.grammar.edits import Edit, apply_edits, line_end
 from nnefkit.grammar.errors import Error
-from nnefkit.interpreter.streaming.pulsing import Pulsed, fixed_pulse
-from nnefkit.nnef.dumping import INDENT
+from nnefkit.interpreter.streaming.translate import Pulsed, fixed_pulse
+from nnefkit.nnef.dumper.statements import INDENT
+from nnefkit.nnef.dumper.write_back import write
 from nnefkit.nnef.files import GRAPH
 from nnefkit.nnef.graph import Graph
 from nnefkit.nnef.text_model import SYMBOL_EXTENSION, TextModel
 from nnefkit.nnef.values import spell
-from nnefkit.nnef.writing import write
 from nnefkit.registry.catalogue import PROPERTIES
 from nnefkit.streaming.preparation import checked_pulse, with_scans
 

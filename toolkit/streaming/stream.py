@@ -4,10 +4,9 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
 
-from nnefkit.interpreter.streaming.engine import Engine
-from nnefkit.interpreter.streaming.feeding import Feeder
 from nnefkit.interpreter.streaming.intake import Position
-from nnefkit.interpreter.streaming.pulsing import any_pulses
+from nnefkit.interpreter.streaming.runtime import Engine, Feeder
+from nnefkit.interpreter.streaming.translate import any_pulses
 from nnefkit.nnef.facts import Array
 from nnefkit.nnef.graph import Graph
 from nnefkit.streaming.preparation import checked_pulse, with_scans

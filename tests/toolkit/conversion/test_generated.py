@@ -3,7 +3,7 @@
 import nnef
 import pytest
 
-from peers import converted, parsed_by_khronos, run_in_peer, warned
+from reference_tools import converted, parsed_by_khronos, run_in_peer, warned
 from standard_graphs import standard_graph
 from support import assert_same, seeds
 

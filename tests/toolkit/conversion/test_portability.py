@@ -2,7 +2,7 @@
 
 import pytest
 
-from peers import warned
+from reference_tools import warned
 from support import KHRONOS, TRACT, invoke, model_of
 
 SHAPES = {"x": [1, 4, 6]}

@@ -4,7 +4,7 @@ import nnef
 import pytest
 
 import nnefkit
-from peers import converted, parsed_by_khronos, warned
+from reference_tools import converted, parsed_by_khronos, warned
 from support import KHRONOS, TRACT, floats, graph_text, model_of
 
 INPUTS = {"x": floats(2, 3), "z": floats(2, 3, seed=1)}

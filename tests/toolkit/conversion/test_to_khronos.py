@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import nnefkit
-from peers import converted, parsed_by_khronos, warned
+from reference_tools import converted, parsed_by_khronos, warned
 from support import TRACT, assert_same, floats, model_of
 
 HEADER = "\n".join(

@@ -7,13 +7,13 @@ import nnefkit
 from nnefkit.nnef.blobs import Blob
 from nnefkit.nnef.builder import Builder
 from nnefkit.nnef.facts import Fact
+from nnefkit.nnef.files.tensor_file import encode
 from nnefkit.nnef.text_model import TextModel
 from nnefkit.nnef.values import Tensor
-from nnefkit.nnef.weights import encode
 from nnefkit.registry.declaration import Primitive, primitive
 from nnefkit.registry.standard.activations import Selu
 from nnefkit.registry.standard.binary import MUL
-from peers import converted, warned
+from reference_tools import converted, warned
 from support import TRACT, floats, graph_text, model_of, run_in_tract
 
 ACTIVATIONS = "extension tract_registry nnefkit_activations;"

@@ -3,7 +3,7 @@ import pytest
 from lsprotocol import types
 from pygls.exceptions import JsonRpcInvalidParams
 
-from nnefkit.nnef.weights import encode
+from nnefkit.nnef.files.tensor_file import encode
 from support import ROOT
 
 from .editor import Editor, edited

@@ -9,7 +9,7 @@ import numpy as np
 import nnefkit
 from nnefkit.grammar import syntax
 from nnefkit.grammar.literals import spell_name
-from nnefkit.nnef.weights import Weight
+from nnefkit.nnef.files.tensor_file import Weight
 from support import KHRONOS
 
 ACTIVATIONS = ("relu", "tanh", "sigmoid", "abs", "neg")

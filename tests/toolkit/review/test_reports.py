@@ -7,12 +7,12 @@ import numpy as np
 import pytest
 
 import nnefkit
+from nnefkit.arrays.statistics import statistics
+from nnefkit.costs import costs
+from nnefkit.draw.formats import as_dot, as_mermaid
+from nnefkit.draw.select import draw
 from nnefkit.grammar.literals import spell_name
-from nnefkit.review import diff, running
-from nnefkit.review.costs import costs
-from nnefkit.review.drawing import draw
-from nnefkit.review.pictures import as_dot, as_mermaid
-from nnefkit.review.stored import statistics
+from nnefkit.review import diff, run_both
 from support import TRACT, floats, graph_text, invoke
 
 NETWORK = """w = variable(shape = [4, 2, 3], label = 'w');
@@ -91,9 +91,9 @@ def test_a_long_constant_is_cut_to_where_it_differs():
     assert "7.5" in text and len(text) < 400
 
 
-@pytest.mark.parametrize("items_per_run", [1, running.ITEMS_PER_RUN])
+@pytest.mark.parametrize("items_per_run", [1, run_both.ITEMS_PER_RUN])
 def test_a_run_names_the_first_tensor_that_differs(monkeypatch, items_per_run):
-    monkeypatch.setattr(running, "ITEMS_PER_RUN", items_per_run)
+    monkeypatch.setattr(run_both, "ITEMS_PER_RUN", items_per_run)
     old, new = network(), network(("c =", "d ="), ("(c)", "(d)"), weights=floats(4, 2, 3) + 1)
     inputs = {"x": floats(1, 2, 9)}
     run = diff(old, new).run_both(inputs).run

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import nnefkit
-from nnefkit.interpreter.streaming.engine import Engine
+from nnefkit.interpreter.streaming.runtime import Engine
 from support import assert_same, floats
 
 from .streams import SIGNAL, frames, inputs_for, join, streamed, timed_model

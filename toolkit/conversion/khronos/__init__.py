@@ -22,17 +22,17 @@ from nnefkit.conversion.khronos.general import LACKS, ToKhronos
 from nnefkit.grammar.errors import Error
 from nnefkit.grammar.literals import PLAIN_NAME
 from nnefkit.grammar.syntax import KEYWORDS
+from nnefkit.nnef.builder import Names
 from nnefkit.nnef.facts import FLOAT32
 from nnefkit.nnef.graph import Graph, Node, needed_nodes
-from nnefkit.nnef.legalizing import Change
-from nnefkit.nnef.names import Names
+from nnefkit.nnef.rewriting import Change
 from nnefkit.nnef.values import Tensor
-from nnefkit.recurrent import expansion
 from nnefkit.registry.standard.sources import Variable
+from nnefkit.rewrites import expand_rnn
 
 STANDARD_OPERATIONS = [
     *general.FIRST_RULES,
-    *(evolve(rule, purpose=LACKS) for rule in expansion.RULES),
+    *(evolve(rule, purpose=LACKS) for rule in expand_rnn.RULES),
     *quantized.RULES,
     *loops.RULES,
     *images.RULES,

@@ -11,7 +11,7 @@ from nnefkit.conversion.khronos.integers import as_scalars, bounds_of, require_e
 from nnefkit.nnef.facts import FLOAT32
 from nnefkit.nnef.operation import Operation
 from nnefkit.nnef.values import Tensor
-from nnefkit.registry.grids.wrappers import QuantizedInput
+from nnefkit.registry.graph_quant.wrappers import QuantizedInput
 from nnefkit.registry.standard.binary import ADD, DIV, MUL, SUB
 from nnefkit.registry.standard.convolution import Conv
 from nnefkit.registry.tract_core.einsum import Einsum, Subscripts, parse_subscripts

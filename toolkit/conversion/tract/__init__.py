@@ -6,29 +6,28 @@ from nnefkit.conversion import storage
 from nnefkit.conversion.common import retag
 from nnefkit.conversion.converter import Converter
 from nnefkit.conversion.tract import (
-    extensions,
     operations,
-    optimizer,
+    optimizer_bugs,
     sampling,
     submodels,
+    tract_operations,
     types,
     windows,
 )
 from nnefkit.nnef.graph import Graph, Node
-from nnefkit.nnef.legalizing import Change
-from nnefkit.nnef.rewriting import Rule
-from nnefkit.recurrent import expansion
+from nnefkit.nnef.rewriting import Change, Rule
+from nnefkit.rewrites import expand_rnn
 
 RULES = [
     types.dimension_output,
-    *(evolve(rule, purpose=operations.LACKS) for rule in expansion.RULES),
+    *(evolve(rule, purpose=operations.LACKS) for rule in expand_rnn.RULES),
     *(storage.label, storage.file_for_tract, storage.codes_for_tract),
     submodels.inline,
-    *extensions.RULES,
+    *tract_operations.RULES,
     *sampling.RULES,
     *windows.RULES,
     *operations.RULES,
-    *optimizer.RULES,
+    *optimizer_bugs.RULES,
     *types.RULES,
     retag,
 ]

@@ -21,8 +21,8 @@ from nnefkit.registry.standard.regions import AvgRoiPool, MaxRoiPool, RegionOper
 from nnefkit.registry.standard.resizing import MultilinearUpsample, source_points
 from nnefkit.registry.standard.sampling import ArgmaxPool, Desample, Sample
 from nnefkit.registry.standard.slicing import Gather
-from nnefkit.registry.standard.sliding import acting
 from nnefkit.registry.standard.unary import ABS, CEIL, FLOOR, ROUND
+from nnefkit.registry.standard.window_kernels import acting
 
 
 def _cells(g: Converter, op: Pool, input: Tensor) -> Tensor:

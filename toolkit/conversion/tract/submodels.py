@@ -2,7 +2,7 @@
 
 from nnefkit.conversion.common import inlined
 from nnefkit.conversion.converter import Converter, rule
-from nnefkit.conversion.tract.parser import TractReader
+from nnefkit.conversion.tract.syntax_checks import TractReader
 from nnefkit.grammar.parser import parse
 from nnefkit.nnef.files import Files
 from nnefkit.nnef.graph import Graph

@@ -22,7 +22,7 @@ from nnefkit.registry.standard.binary import ADD, DIV
 from nnefkit.registry.standard.convolution import Conv, Deconv
 from nnefkit.registry.standard.pooling import Box, Debox, Pool
 from nnefkit.registry.standard.sampling import IndexedMaxPool, MaxPool
-from nnefkit.registry.standard.sliding import acting, margins
+from nnefkit.registry.standard.window_kernels import acting, margins
 from nnefkit.registry.standard.windows import Window
 from nnefkit.registry.tract_core.quantized import QuantizedConv
 

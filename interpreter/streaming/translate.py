@@ -1,0 +1,112 @@
+"""The pulsed form of a whole graph."""
+
+from attrs import frozen
+
+from nnefkit.grammar.errors import Error
+from nnefkit.grammar.parser import collector_paused
+from nnefkit.grammar.suggestions import misspelt
+from nnefkit.interpreter.streaming.pulser import Pulser
+from nnefkit.interpreter.streaming.rules import rule_for
+from nnefkit.interpreter.streaming.rules.delay import settled
+from nnefkit.interpreter.streaming.timeline import Flow, Indivisible, Timeline
+from nnefkit.nnef import dims
+from nnefkit.nnef.dims import Dim
+from nnefkit.nnef.graph import Graph
+from nnefkit.nnef.values import Tensor
+
+LONGEST_PULSE = 2**24
+
+
+@frozen
+class Pulsed:
+    """A graph for `time.pulses` pulses, and where its inputs and outputs lie in the stream.
+
+    Inputs without a time axis have no flow. In a stream shorter than `shortest`, the borders at the
+    two ends get in each other's way, and the graph is wrong.
+    """
+
+    graph: Graph
+    time: Timeline
+    inputs: dict[str, Flow]
+    outputs: dict[str, Flow]
+    shortest: int
+
+
+def fixed_pulse(graph: Graph, symbol: str, pulse: int) -> Pulsed:
+    """A graph that takes `pulse` frames at each run. Its outputs may run past the sequence."""
+    try:
+        return _pulsed(graph, Timeline(symbol, pulse, 1, _lead(graph, symbol)), settle=False)
+    except Indivisible as misfit:
+        assert misfit.node is not None
+        least = any_pulses(graph, symbol).time.pulse
+        message = (
+            f"a pulse of {pulse} does not fill the strides of {misfit.node.op.name}; "
+            f"the model needs a multiple of {least}"
+        )
+        raise misfit.node.origin.locate(Error(message, "streaming")) from None
+
+
+def any_pulses(graph: Graph, symbol: str) -> Pulsed:
+    """A graph that takes any number of the shortest pulse, and gives no frame until it is sure."""
+    pulse, pulses, lead = 1, dims.symbol(f"pulses of {symbol}"), _lead(graph, symbol)
+    while True:
+        try:
+            return _pulsed(graph, Timeline(symbol, pulse, pulses, lead), settle=True)
+        except Indivisible as misfit:
+            assert misfit.node is not None
+            pulse *= misfit.factor
+            if pulse > LONGEST_PULSE:
+                message = f"the strides need a pulse of over {LONGEST_PULSE:,} frames"
+                raise misfit.node.origin.locate(Error(message, "streaming")) from None
+
+
+def _pulsed(graph: Graph, time: Timeline, settle: bool) -> Pulsed:
+    g = Pulser(graph, time, rule_for)
+    with collector_paused():
+        g.translate()
+        outputs = {t.name: _output(g, t, settle) for t in dict.fromkeys(graph.outputs)}
+        inputs = {t.name: g.flows[t] for t in graph.inputs if t in g.flows}
+        claims = [claim for claim in graph.assertions if time.symbol not in claim.symbols]
+        return Pulsed(g.result(claims), time, inputs, outputs, g.shortest)
+
+
+def _output(g: Pulser, tensor: Tensor, settle: bool) -> Flow:
+    reason = _objection(g, tensor)
+    if reason:
+        error = Error(f"the output '{tensor.name}' cannot stream: {reason}", "streaming")
+        raise g.source.producers[tensor].origin.locate(error)
+    flow = settled(g, g.flows[tensor]) if settle else g.flows[tensor]
+    g.copies[tensor] = flow.tensor
+    return flow
+
+
+def _objection(g: Pulser, output: Tensor) -> str | None:
+    if output not in g.flows:
+        return str(g.withheld.get(output, "it has no time axis"))
+    told = dims.symbols_in(dim for tensor in g.source.inputs for dim in tensor.fact.shape)
+    if dims.UNKNOWN in output.fact.shape or dims.symbols_in(output.fact.shape) - told:
+        return f"the inputs' shapes do not tell the shape of its frames, {output.fact}"
+    return None
+
+
+def _lead(graph: Graph, symbol: str) -> int:
+    """See `Timeline`. Raises unless the inputs' lengths tell the symbol's value."""
+    extents: list[tuple[Tensor, Dim]] = [(t, dim) for t in graph.inputs for dim in t.fact.shape]
+    known = dims.symbols_in(dim for _, dim in extents)
+    if symbol not in known:
+        message = f"no input has an axis of the symbol '{symbol}'; " + (
+            f"their symbols are {', '.join(sorted(known))}" if known else "their shapes are fixed"
+        )
+        raise misspelt(message, "symbol", symbol, known)
+    leads = []
+    for tensor, dim in extents:
+        if symbol in dims.symbols_in([dim]):
+            offset, at_one = (dims.substitute(dim, {symbol: value}) for value in (0, 1))
+            rate = at_one - offset
+            is_linear = dim == dims.symbol(symbol) * rate + offset
+            if not (is_linear and isinstance(rate, int) and isinstance(offset, int) and rate > 0):
+                message = f"the input '{tensor.name}' cannot stream: its length is {dim}"
+                error = Error(f"{message}, not a * {symbol} + b", "streaming")
+                raise graph.producers[tensor].origin.locate(error)
+            leads.append(offset // rate)
+    return min(leads)

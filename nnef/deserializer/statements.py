@@ -1,0 +1,269 @@
+"""Evaluates calls and assignments, expanding fragments into a builder's nodes."""
+
+from collections.abc import Sequence
+
+from nnefkit.grammar import syntax
+from nnefkit.grammar.errors import Diagnostic, Error, Note
+from nnefkit.grammar.source import Span
+from nnefkit.nnef.builder import Builder
+from nnefkit.nnef.deserializer import operators
+from nnefkit.nnef.deserializer.arguments import Argument, Coercion, is_stored, match_arguments
+from nnefkit.nnef.deserializer.budget import Budget
+from nnefkit.nnef.deserializer.call_count import Forecast
+from nnefkit.nnef.deserializer.callees import Lookup
+from nnefkit.nnef.deserializer.expressions import POISON, Poisoned, Scope
+from nnefkit.nnef.facts import Fact
+from nnefkit.nnef.graph import Graph, Origin, flat
+from nnefkit.nnef.library import Call, Library, Quantization, Surroundings
+from nnefkit.nnef.signatures import Signature
+from nnefkit.nnef.values import Tensor, Value, describe
+
+LONGEST_STEM = 120
+MOST_OPERANDS_SHOWN = 6
+
+
+class Statements(Lookup):
+    """`definitions` maps each tensor to where it was last given a name, for notes.
+
+    `guessing` says that a check lacks tensor files which, in tract's dialect, decide their own
+    type and may serve as attributes. Only a check may guess, since a guess is a wrong number.
+    """
+
+    surroundings: Surroundings
+
+    def __init__(self, document: syntax.Document, library: Library, budget: Budget) -> None:
+        super().__init__(document, library, budget)
+        self.quantizations: dict[str, Quantization] = {}
+        self.definitions: dict[Tensor, syntax.Name] = {}
+        self.guessing = False
+        self.sound_calls: set[int] = set()
+        self.statement: int | None = None
+        self.scope = Scope({})
+        self._forecast = Forecast(document.source, library, self.fragments)
+
+    def call(self, node: syntax.Call, scope: Scope) -> Value:
+        name = node.callee.name
+        if name in syntax.BUILT_INS and name not in self.fragments:
+            if len(node.arguments) != 1 or node.arguments[0].name:
+                raise Error(f"{name} takes one positional argument", "argument")
+            value = self.evaluate(node.arguments[0].value, scope)
+            return operators.built_in(name, value, self.budget.spend_items)
+        operation = None if name in self.fragments else self.operation(name, node.callee)
+        was_declaring = self.declaring_symbols
+        declaring = was_declaring or bool(operation and operation.is_input)
+        arguments = []
+        try:
+            for a in node.arguments:
+                key = a.name.name if a.name else None
+                self.declaring_symbols = declaring or bool(operation and key in operation.declaring)
+                arguments.append(Argument(key, self.evaluate(a.value, scope), self.span(a)))
+        except Error as error:
+            raise (operation and self.unquoted(node, operation.signature, error)) or error from None
+        finally:
+            self.declaring_symbols = was_declaring
+        generic = scope.generic if node.generic == "?" else node.generic or None
+        result = self._checked(name, generic, arguments, self.span(node), scope)
+        self.sound_calls.add(node.start)
+        return result
+
+    def operate(self, symbol: str, operands: list[Argument], span: Span, scope: Scope) -> Value:
+        return self._checked(
+            self.library.operator(symbol, len(operands)), None, operands, span, scope
+        )
+
+    def assign(self, statement: syntax.Assignment, scope: Scope, naming: bool) -> None:
+        """Evaluate one statement. With `naming`, its tensors take the names on its left."""
+        builder, first_node = self.builder, len(self.builder.nodes)
+        stem = syntax.names_in(statement.target)[:1]
+        outer = builder.stem
+        if stem:
+            builder.stem = stem[0].name if naming else f"{outer}_{stem[0].name}"[:LONGEST_STEM]
+        builder.origin = origin = self._origin(self.span(statement), scope)
+        value = self.evaluate(statement.value, scope)
+        callee = statement.value.callee.name if isinstance(statement.value, syntax.Call) else "this"
+        fresh = (
+            {t for node in builder.nodes[first_node:] for t in node.outputs} if naming else set()
+        )
+        builder.origin = origin
+        for name, part in list(self.unpack(statement.target, value, callee)):
+            if self.strict and scope.values.get(name.name, POISON) is not POISON:
+                raise self._reassigned(name, scope)
+            if naming:
+                part = self._named(name.name, part, fresh)
+            if type(part) is Tensor:
+                self.definitions[part] = name
+            scope.values[name.name] = part
+        builder.stem = outer
+
+    def has_entry(self) -> bool:
+        """Whether `graph.quant` has an entry for the statement being evaluated."""
+        return self.builder.stem in self.quantizations
+
+    def results(self, signature: Signature, scope: Scope) -> list[Value]:
+        fragment = self.fragments[signature.name]
+        for result in fragment.results:
+            if result.name.name not in scope.values:
+                raise self.unassigned(fragment, result.name)
+        return [scope.values[result.name.name] for result in fragment.results]
+
+    def unassigned(self, fragment: syntax.Fragment, result: syntax.Name) -> Error:
+        message = f"{fragment.name.name} never assigns its result '{result.name}'"
+        return Error(message, "unassigned", self.span(result))
+
+    def body(self, fragment: str, inputs: Sequence[Fact]) -> Graph:
+        """A fragment as a graph of its own."""
+        signature, outer = self.signature(fragment), self.builder
+        self.builder = builder = Builder(self.library)
+        names = [parameter.name for parameter in signature.parameters]
+        parameters = list(map(builder.parameter, names, inputs))
+        try:
+            values = dict[str, Value](zip(names, parameters, strict=True))
+            scope = self._expand(fragment, values, None, outer.origin, self.scope, naming=True)
+            outputs = [
+                self.as_output(result.name, value)
+                for result, value in zip(
+                    signature.results, self.results(signature, scope), strict=True
+                )
+            ]
+        finally:
+            self.builder = outer
+        return builder.finish(fragment, parameters, outputs, reserved=self.symbols)
+
+    def as_output(self, name: str, value: Value) -> Tensor:
+        if isinstance(value, list | tuple) and self.strict:
+            message = f"the output '{name}' must be a tensor, but is {describe(value)}"
+            raise Error(message, "type", self.builder.origin.span)
+        tensor = self.builder.tensor(value)
+        if not tensor.given:
+            tensor.name, tensor.given = name, True
+        return tensor
+
+    def _named(self, name: str, value: Value, fresh: set[Tensor]) -> Value:
+        """Give a tensor the author's name; one that has a name already is copied first."""
+        if type(value) is not Tensor:
+            # tract makes a tensor of every assignment, but strings serve only as attributes.
+            if self.strict or not _is_numeric(value):
+                return value
+            value = self.builder.tensor(value)
+        elif value.given or value not in fresh:
+            value = self.library.copy(self.builder, value)
+        if entry := self.quantizations.get(name):
+            try:
+                value = self.library.quantize(self.builder, value, entry)
+            except Error as error:
+                raise error.at(entry.span) from None
+        value.name, value.given = name, True
+        return value
+
+    def _checked(
+        self, name: str, generic: str | None, arguments: list[Argument], span: Span, scope: Scope
+    ) -> Value:
+        """A call, unless a guess may be what is wrong with it."""
+        try:
+            return self._invoke(name, generic, arguments, span, scope)
+        except Error as error:
+            blamed = [a for a in arguments if a.span == error.diagnostic.span] or arguments
+            guessed = self.guessing and any(map(is_stored, flat(a.value for a in blamed)))
+            if not guessed or error.code != "type":
+                raise
+            message = "without the tensor files, this and what depends on it cannot be checked"
+            notes = (Note(f"with the declared types, {error.message}"),)
+            self.diagnostics.append(
+                Diagnostic("unchecked", message, span, None, notes, None, "warning")
+            )
+            raise Poisoned from None
+
+    def _invoke(
+        self, name: str, generic: str | None, arguments: list[Argument], span: Span, scope: Scope
+    ) -> Value:
+        builder = self.builder
+        self.budget.spend_call(scope.within or name)
+        operation = None if name in self.fragments else self.operation(name)
+        signature = operation.signature if operation else self.signature(name)
+        matched = match_arguments(signature, arguments, self.strict, self.diagnostics.append)
+        builder.origin = origin = self._origin(span, scope)
+        coercion = Coercion(builder, signature, generic, frozen=operation is not None)
+        coercion.guessing = self.guessing
+        if operation is None:
+            return self._call_fragment(coercion, matched, origin, scope)
+        values = coercion.arguments(matched)
+        self.scope = scope
+        call = Call(values, coercion.generic, builder.dialect, self.surroundings)
+        op, operands = operation.deserialize(call)
+        try:
+            outputs = builder.add(op, operands).outputs
+        except Error as error:
+            raise error.at(span, self._operand_notes(flat(operands))) from None
+        if len(signature.results) > 1:
+            return outputs
+        if signature.results[0].type.kind == "array" and (self.strict or len(outputs) != 1):
+            return list(outputs)
+        return outputs[0]
+
+    def _call_fragment(
+        self, coercion: Coercion, matched: dict[str, Argument], origin: Origin, outer: Scope
+    ) -> Value:
+        signature = coercion.signature
+        if self.strict:
+            values = coercion.arguments(matched)
+        else:  # tract never looks at a fragment's types
+            values = {p.name: p.default for p in signature.parameters}
+            values.update({name: argument.value for name, argument in matched.items()})
+        scope = self._expand(signature.name, values, coercion.generic, origin, outer)
+        results = self.results(signature, scope)
+        if self.strict:
+            self.builder.origin = origin
+            pairs = zip(signature.results, results, strict=True)
+            results = [coercion.parameter(result, value, None) for result, value in pairs]
+        return results[0] if len(results) == 1 else tuple(results)
+
+    def _expand(
+        self,
+        name: str,
+        values: dict[str, Value],
+        generic: str | None,
+        caller: Origin,
+        outer: Scope,
+        naming: bool = False,
+    ) -> Scope:
+        body = self.fragments[name].body
+        assert body is not None
+        self.budget.check_depth(name, outer.depth + 1)
+        if not outer.depth or naming:
+            self.budget.foresee_calls(name, self._forecast.calls(name, values))
+        scope = Scope(values, body, caller, name, generic, outer.depth + 1)
+        for statement in body.statements:
+            if isinstance(statement, syntax.Broken):
+                raise Poisoned
+            try:
+                self.budget.spend_items(1)
+                self.assign(statement, scope, naming)
+            except Error as error:
+                if not any(note.message.endswith("called here") for note in error.diagnostic.notes):
+                    self._origin(self.span(statement), scope).locate(error)
+                raise
+        return scope
+
+    def _origin(self, span: Span, scope: Scope) -> Origin:
+        return Origin(span, self.statement, scope.caller, scope.within)
+
+    def _operand_notes(self, operands: list[Tensor]) -> list[Note]:
+        named = [t for t in dict.fromkeys(operands) if t in self.definitions]
+        return [
+            Note(f"'{self.definitions[t].name}' is {t.fact}", self.span(self.definitions[t]))
+            for t in named[:MOST_OPERANDS_SHOWN]
+        ]
+
+    def _reassigned(self, name: syntax.Name, scope: Scope) -> Error:
+        message = f"'{name.name}' is assigned twice; give the new value a name of its own"
+        earlier = scope.values[name.name]
+        first = self.definitions.get(earlier) if isinstance(earlier, Tensor) else None
+        notes = [Note("it is first assigned here", self.span(first))] if first else []
+        return Error(message, "duplicate", self.span(name), notes=notes)
+
+
+def _is_numeric(value: Value) -> bool:
+    """Whether a value is a number, a logical, or an array of those that can be a tensor."""
+    if type(value) is not list:
+        return not isinstance(value, str | tuple | Tensor)
+    return bool(value) and all(map(_is_numeric, value))

@@ -1,0 +1,1 @@
+"""Arrays outside a graph: files, comparisons and statistics."""

@@ -1,0 +1,1 @@
+"""Models in git: reading revisions, and making binary files readable in `git diff`."""

@@ -1,1 +1,0 @@
-"""Recurrent networks: expanding the block operations, and finding LSTMs in loops."""

@@ -1,0 +1,55 @@
+"""Tells which stored tensor of one model became which of the other, by their values alone."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from math import prod
+
+import numpy as np
+
+from nnefkit.arrays.statistics import Stored
+from nnefkit.nnef.facts import Array
+from nnefkit.nnef.files.tensor_file import Weight
+
+_FEWEST_ITEMS, _SAMPLED = 8, 128
+_LEAST_CORRELATION = 0.9
+# A tensor is compared with those about as far into the text, which keeps the work linear.
+_BLOCK = 256
+
+
+def kinship(old: Sequence[Stored], new: Sequence[Stored]) -> dict[Stored, str]:
+    """A common key for tensors that are the same on both sides, or retrained but still alike."""
+    shared = {stored.fingerprint for stored in old} & {stored.fingerprint for stored in new}
+    kin = {stored: stored.fingerprint for stored in (*old, *new) if stored.fingerprint in shared}
+    by_shape: dict[tuple[int, ...], tuple[dict[Stored, Weight], ...]] = defaultdict(
+        lambda: ({}, {})
+    )
+    for side, tensors in enumerate((old, new)):
+        for stored in tensors:
+            if stored.weight and stored not in kin and prod(stored.weight.shape) >= _FEWEST_ITEMS:
+                by_shape[stored.weight.shape][side][stored] = stored.weight
+    for mine, theirs in filter(all, by_shape.values()):
+        olds, news = list(mine), list(theirs)
+        samples = (np.stack([_sample(weight) for weight in x.values()]) for x in (mine, theirs))
+        for _, a, b in sorted(_likest(*samples), reverse=True):
+            if news[b] not in kin:
+                kin[olds[a]] = kin[news[b]] = olds[a].fingerprint
+    return kin
+
+
+def _likest(old: Array, new: Array) -> Iterator[tuple[float, int, int]]:
+    """For each old sample that is like some new one: their correlation, and both their places."""
+    for start in range(0, len(old), _BLOCK):
+        middle = start * len(new) // len(old)
+        first = max(middle - _BLOCK, 0)
+        correlations = old[start : start + _BLOCK] @ new[first : middle + 2 * _BLOCK].T
+        for row, column in enumerate(correlations.argmax(axis=1).tolist()):
+            if correlations[row, column] >= _LEAST_CORRELATION:
+                yield float(correlations[row, column]), start + row, first + column
+
+
+def _sample(weight: Weight) -> Array:
+    """The first few items, with mean 0 and norm 1."""
+    with np.errstate(all="ignore"):
+        sample = weight.read().reshape(-1)[:_SAMPLED].astype(np.float64)
+        sample -= sample.mean()
+        return np.asarray(np.nan_to_num(sample / np.linalg.norm(sample), posinf=0, neginf=0))

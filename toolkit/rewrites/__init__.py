@@ -1,0 +1,1 @@
+"""The rewrites that users ask for by name. `by_name.py` lists them."""

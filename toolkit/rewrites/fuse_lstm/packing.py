@@ -1,0 +1,121 @@
+"""Packs the weights of a recognized LSTM as `block_lstm` takes them."""
+
+from collections.abc import Mapping, Sequence
+from functools import reduce
+
+import numpy as np
+
+from nnefkit.interpreter.constants import Constants
+from nnefkit.nnef import dims
+from nnefkit.nnef.facts import Array, Fact, require_room
+from nnefkit.nnef.graph import Node, map_operands
+from nnefkit.nnef.rewriting import Copier
+from nnefkit.nnef.values import Tensor
+from nnefkit.registry.nnefkit_rnn.formulas import Wire, part, zeros
+from nnefkit.registry.standard.binary import ADD
+from nnefkit.registry.standard.joining import Concat
+from nnefkit.registry.standard.products import MatMul
+from nnefkit.registry.standard.unary import NEG
+from nnefkit.registry.tract_core.indexing import TractGather
+from nnefkit.registry.tract_core.operands import cast
+from nnefkit.rewrites.fuse_lstm.gates import Feed, Vector
+from nnefkit.rewrites.fuse_lstm.layouts import reshaped, transposed
+from nnefkit.rewrites.fuse_lstm.products import Matrix
+
+
+class Packer:
+    """Builds weights in the graph around the loop, where they may be known only at run time.
+
+    `outside` gives the body's parameters in that graph, and `makers` the other fixed tensors.
+    """
+
+    def __init__(
+        self, g: Copier, constants: Constants, outside: Mapping[Tensor, Tensor], like: Fact
+    ) -> None:
+        self.g, self.constants, self.like = g, constants, like
+        self.makers: dict[Tensor, Node] = {}
+        self._copies = dict(outside)
+        self._matrices: dict[Matrix, Tensor] = {}
+
+    def vector(self, terms: Sequence[Vector], cell: int) -> Tensor:
+        """The sum of some vectors."""
+        parts = []
+        for term in terms:
+            tensor = self._fixed(term.tensor)
+            flat = reshaped(self.g, tensor, (dims.volume(tensor.fact.shape),))
+            items = self.take(flat, term.places, 0)
+            parts.append(self.g.apply(NEG, items) if term.negated else items)
+        return self._sum(parts, (cell,))
+
+    def block(self, feeds: Sequence[Feed], features: Array, cell: int) -> Tensor:
+        """The weights from some sorted features of one tensor to one gate."""
+        parts = []
+        for feed in feeds:
+            if feed.matrix is None or feed.rows is None or feed.columns is None:
+                parts.append(self._selection(features, feed.features))
+                continue
+            columns = self.take(self._matrix(feed.matrix), feed.columns, 1)
+            order = np.argsort(feed.features)
+            if np.array_equal(feed.features[order], features):
+                parts.append(self.take(columns, feed.rows[order], 0))
+            else:
+                selection = self._selection(features, feed.features)
+                parts.append(self.g.apply(MatMul(), selection, self.take(columns, feed.rows, 0)))
+        return self._sum(parts, (len(features), cell))
+
+    def take(self, tensor: Tensor, places: Array, axis: int) -> Tensor:
+        first, count = int(places[0]), len(places)
+        if not np.array_equal(places, np.arange(first, first + count)):
+            indices = self.g.variable(places.astype(np.int64), f"{self.g.stem}_places")
+            return self.g.apply(TractGather(axis=axis), tensor, indices)
+        if count == tensor.fact.shape[axis]:
+            return tensor
+        return part(Wire(self.g, tensor), first, first + count, axis).tensor  # type: ignore[no-any-return]
+
+    def joined(self, parts: list[Tensor], axis: int) -> Tensor:
+        return self.g.apply(Concat(axis=axis), parts) if len(parts) > 1 else parts[0]
+
+    def stored(self, tensor: Tensor, role: str) -> Tensor:
+        """The tensor as one variable, if it can be computed now."""
+        content = self.constants.content(self.g, tensor)
+        if content is None:
+            return tensor
+        variable = self.g.variable(content, f"{self.g.stem}_{role}")
+        variable.name = f"{self.g.stem}_{role}"
+        return variable
+
+    def _sum(self, parts: list[Tensor], shape: tuple[int, ...]) -> Tensor:
+        if not parts:
+            return zeros(self.g, self.like.with_shape(shape))
+        return reduce(lambda a, b: self.g.apply(ADD, a, b), parts)
+
+    def _selection(self, features: Array, chosen: Array) -> Tensor:
+        """The matrix of zeros and ones that picks `chosen` from `features`."""
+        require_room([len(features), len(chosen)], self.like.dtype)
+        ones = np.equal.outer(features, chosen).astype(self.like.dtype)
+        return self.g.variable(ones, f"{self.g.stem}_selection")
+
+    def _matrix(self, matrix: Matrix) -> Tensor:
+        if matrix not in self._matrices:
+            extents = [matrix.tensor.fact.shape[axis] for axis in matrix.order]
+            shape = dims.volume(extents[: matrix.summed]), dims.volume(extents[matrix.summed :])
+            ordered = transposed(self.g, self._fixed(matrix.tensor), matrix.order)
+            self._matrices[matrix] = reshaped(self.g, ordered, shape)
+        return self._matrices[matrix]
+
+    def _fixed(self, tensor: Tensor) -> Tensor:
+        """A fixed tensor in the new graph. What the body computed it by is moved out there."""
+        copies, pending = self._copies, [tensor]
+        while pending:
+            wanted = pending.pop()
+            if wanted in self.g.copies:
+                copies[wanted] = self.g.copies[wanted]
+            elif wanted not in copies:
+                node = self.makers[wanted]
+                if missing := [t for t in node.inputs if t not in copies]:
+                    pending += [wanted, *missing]
+                    continue
+                operands = map_operands(copies.__getitem__, node.operands)
+                new = self.g.add(node.op, operands, node.conversions)
+                copies.update(zip(node.outputs, new.outputs, strict=True))
+        return cast(self.g, copies[tensor], self.like.dtype)
