@@ -14,11 +14,12 @@ FOREIGN_COMMENT = re.compile(r"//[^\r\n]*|/\*(?s:.*?)(?:\*/|\Z)")
 
 
 @frozen
-class _Slip:
-    """`pattern` must match where the error is, or at the token before it if `early`.
+class _Mistake:
+    """A mistake that a pattern recognises.
 
-    The parser must have been ready for the terminal `given`, and not for `unless`. The group
-    `bad`, or else the whole match, is marked and may be replaced by `fix`. Texts are templates.
+    `pattern` must match where the error is, or at the token before it if `early`. The parser must
+    have been ready for the terminal `given`, and not for `unless`. The group `bad`, or else the
+    whole match, is marked and may be replaced by `fix`. Texts are templates.
     """
 
     pattern: str
@@ -29,41 +30,45 @@ class _Slip:
     early: bool = False
 
 
-def _in_target(pattern: str, message: str, fix: str | None = None, early: bool = False) -> _Slip:
-    return _Slip(pattern, message, fix, given="EQUAL", unless="OPERATOR", early=early)
+def _in_target(pattern: str, message: str, fix: str | None = None, early: bool = False) -> _Mistake:
+    return _Mistake(pattern, message, fix, given="EQUAL", unless="OPERATOR", early=early)
 
 
-def _after_value(pattern: str, message: str, fix: str | None = None, early: bool = False) -> _Slip:
-    return _Slip(pattern, message, fix, given="OPERATOR", early=early)
+def _after_value(
+    pattern: str, message: str, fix: str | None = None, early: bool = False
+) -> _Mistake:
+    return _Mistake(pattern, message, fix, given="OPERATOR", early=early)
 
 
-_SLIPS = (
-    _Slip(r"//", "a comment starts with '#', not '//'; to divide, write '/'", "#", early=True),
-    _Slip(r"\*\*", "a power is written '^', not '**'", "^", early=True),
-    _Slip(r"(?P<bad>,)\s*([)\]])", r"NNEF allows no ',' before '\2'; remove it", "", early=True),
-    _Slip(r"(?P<bad>,)\s*}", "a statement ends with ';', not ','", ";", early=True),
-    _Slip(r"[;}]\s*(?P<bad>;)", "this ';' ends nothing; remove it", "", early=True),
-    _Slip(r"[;:](?=\s*{)", r"expected '{', found '\g<0>'; remove it", "", given="LBRACE"),
-    _Slip(
+_MISTAKES = (
+    _Mistake(r"//", "a comment starts with '#', not '//'; to divide, write '/'", "#", early=True),
+    _Mistake(r"\*\*", "a power is written '^', not '**'", "^", early=True),
+    _Mistake(r"(?P<bad>,)\s*([)\]])", r"NNEF allows no ',' before '\2'; remove it", "", early=True),
+    _Mistake(r"(?P<bad>,)\s*}", "a statement ends with ';', not ','", ";", early=True),
+    _Mistake(r"[;}]\s*(?P<bad>;)", "this ';' ends nothing; remove it", "", early=True),
+    _Mistake(r"[;:](?=\s*{)", r"expected '{', found '\g<0>'; remove it", "", given="LBRACE"),
+    _Mistake(
         rf"[{_CURLY}]([^\r\n'\"{_CURLY}]*)[{_CURLY}'\"]",
         r"a string needs straight quotes, not curly ones: write '\1'",
         r"'\1'",
     ),
-    _Slip(
+    _Mistake(
         rf"""(?:'(?=[^'\r\n]*+(?!'))|"(?=[^"\r\n]*+(?!")))([^\r\n'"{_CURLY}]*)['"{_CURLY}]""",
         r"this string ends with another quote than it starts with: write '\1'",
         r"'\1'",
     ),
-    _Slip("[\u2212\u2013\u2014]", r"'\g<0>' is not a minus sign; write '-'", "-"),
-    _Slip("\u2192|=>", r"expected '->', found '\g<0>'", "->"),
-    _Slip("[\u00a0\u2000-\u200b\u202f\ufeff]", "this is not a plain space; replace it by one", " "),
-    _Slip(r"[^\W\x00-\x7f]", rf"found '\g<0>', but {_NAME_RULE}"),
-    _Slip(r"(?<![0-9])\.(?=[0-9])", "a number needs a digit before its '.': write '0.'", "0."),
-    _Slip(
+    _Mistake("[\u2212\u2013\u2014]", r"'\g<0>' is not a minus sign; write '-'", "-"),
+    _Mistake("\u2192|=>", r"expected '->', found '\g<0>'", "->"),
+    _Mistake(
+        "[\u00a0\u2000-\u200b\u202f\ufeff]", "this is not a plain space; replace it by one", " "
+    ),
+    _Mistake(r"[^\W\x00-\x7f]", rf"found '\g<0>', but {_NAME_RULE}"),
+    _Mistake(r"(?<![0-9])\.(?=[0-9])", "a number needs a digit before its '.': write '0.'", "0."),
+    _Mistake(
         r"(?:def|function|func|fn)\b", r"expected 'fragment', found '\g<0>'", "fragment", "GRAPH"
     ),
-    _Slip(r"{", "expected a value, found '{'; an array is written [a, b]", given="STRING"),
-    _Slip(r"[0-9]\w*\s*=", "a name cannot start with a digit", given="BROKEN"),
+    _Mistake(r"{", "expected a value, found '{'; an array is written [a, b]", given="STRING"),
+    _Mistake(r"[0-9]\w*\s*=", "a name cannot start with a digit", given="BROKEN"),
     _in_target(r"==|:=|<-", r"an assignment is written '=', not '\g<0>'", "="),
     _in_target(r"[-+*/]=", r"NNEF has no '\g<0>'; assign the result to a new name"),
     _in_target(r"return\b", "NNEF has no 'return'; assign to the result's name", early=True),
@@ -91,28 +96,30 @@ _SLIPS = (
         r"(?<=[A-Za-z_)\]])\.(?=[A-Za-z_])",
         f"found '.', but {_NAME_RULE}, and has no members; a call is written operation(x)",
     ),
-    _Slip(
+    _Mistake(
         r"\w+\s*(?P<bad>:)(?=\s*[\[\d'\"-]|\s*(?:true|false)\b)",
         "an argument is named with '=', not ':'",
         " =",
         given="EQUAL",
         early=True,
     ),
-    _Slip(r"(?<=\w)[/.-](?=\w)", rf"found '\g<0>', but {_NAME_RULE}", unless="SEMICOLON"),
+    _Mistake(r"(?<=\w)[/.-](?=\w)", rf"found '\g<0>', but {_NAME_RULE}", unless="SEMICOLON"),
 )
 
 
-def known_slip(
+def common_mistake(
     source: Source, previous: int, found: int, accepted: Collection[str]
 ) -> Diagnostic | None:
     """`found` is where the parser stopped, and `previous` where the token before starts."""
-    for slip in _SLIPS:
-        if slip.given and slip.given not in accepted or slip.unless in accepted:
+    for mistake in _MISTAKES:
+        if mistake.given and mistake.given not in accepted or mistake.unless in accepted:
             continue
-        if match := re.compile(slip.pattern).match(source.text, previous if slip.early else found):
+        if match := re.compile(mistake.pattern).match(
+            source.text, previous if mistake.early else found
+        ):
             span = Span(source, *match.span("bad" if "bad" in match.groupdict() else 0))
-            fix = None if slip.fix is None else _fix(span, match.expand(slip.fix))
-            return Diagnostic("syntax", match.expand(slip.message), span, fix=fix)
+            fix = None if mistake.fix is None else _fix(span, match.expand(mistake.fix))
+            return Diagnostic("syntax", match.expand(mistake.message), span, fix=fix)
     return None
 
 

@@ -10,11 +10,11 @@ from nnefkit.grammar.errors import Fix
 from nnefkit.grammar.literals import spell_name
 from nnefkit.grammar.source import Source, Span
 from nnefkit.grammar.syntax import Document
-from nnefkit.nnef.dumper.statements import INDENT
 
 _REST_OF_LINE = re.compile(r"[ \t]*(?:\r\n|\r|\n)")
 _TRAILING_COMMENT = re.compile(r"[ \t]*#[^\r\n]*")
 _LONGEST_INDENT = 200
+INDENT = "    "
 
 
 @frozen
@@ -59,13 +59,21 @@ def line_end(text: str, offset: int) -> int:
     return comment.end() if comment else offset
 
 
+def add_extensions(
+    document: Document, lines: Sequence[str], below: syntax.Syntax | None = None
+) -> Edit:
+    """Inserts extension lines below a given line, or else below the last of the heading."""
+    below = below or [document.version, *document.extensions][-1]
+    assert below is not None
+    place = line_end(document.source.text, below.end)
+    return Edit(place, place, "".join(document.source.newline + line for line in lines))
+
+
 def extension_fix(document: Document, line: str) -> Fix | None:
-    """Adds an extension line below the others."""
-    above = document.extensions[-1] if document.extensions else document.version
-    if above is None:
+    if document.version is None and not document.extensions:
         return None
-    source, end = document.source, line_end(document.source.text, above.end)
-    return Fix(f"Add '{line}'", Span(source, end, end), source.newline + line)
+    edit = add_extensions(document, [line])
+    return Fix(f"Add '{line}'", Span(document.source, edit.start, edit.end), edit.text)
 
 
 _BLANKS_AND_COMMENTS = r"(?:\s|#[^\r\n]*)*+"

@@ -34,7 +34,7 @@ class Fix:
 
 @frozen
 class Diagnostic:
-    """One fault or warning. `code` is stable; `path` stands in where there is no span."""
+    """One error or warning. `code` is stable; `path` stands in where there is no span."""
 
     code: str
     message: str
@@ -60,7 +60,7 @@ class Diagnostic:
         """The message and its notes, each over its line of the text."""
         place = self.span or self.path
         label = paint(f"{self.severity}[{self.code}]", self.severity)
-        lines = [printable(f"{place}: ") * bool(place) + f"{label}: {printable(self.message)}"]
+        lines = [(printable(f"{place}: ") if place else "") + f"{label}: {printable(self.message)}"]
         lines += excerpt(self.span, lambda marks: paint(marks, self.severity))
         for note in self.notes:
             lines += [f"  {paint('note', 'note')}: {printable(str(note))}"]
@@ -72,7 +72,7 @@ class Diagnostic:
 
 
 class Error(Exception):
-    """Any fault that input can cause. Whoever knows the place adds it with `at`."""
+    """Any error that input can cause. Whoever knows the place adds it with `at`."""
 
     def __init__(
         self,
@@ -145,7 +145,10 @@ def excerpt(span: Span | None, paint: Callable[[str], str] = str) -> list[str]:
         printable(part.replace("\t", "    "))
         for part in (line[left:start], line[start:end], line[end:right])
     )
-    before, after = "..." * (left > 0) + before, after + "..." * (right < len(line))
+    before, after = (
+        ("..." if left > 0 else "") + before,
+        after + ("..." if right < len(line) else ""),
+    )
     return [
         f"{number:>5} | {before}{marked}{after}",
         f"{'':>5} | {' ' * len(before)}{paint('^' * max(len(marked), 1))}",

@@ -1,8 +1,10 @@
 """How large an input may be. `docs/limits.md` explains each limit."""
 
+import gc
 import sys
+import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ContextDecorator, contextmanager
 from contextvars import ContextVar
 
 from attrs import evolve, fields_dict, frozen
@@ -11,6 +13,7 @@ from nnefkit.grammar.errors import Error
 from nnefkit.grammar.source import Span
 from nnefkit.grammar.suggestions import misspelt
 
+MOST_ERRORS = 100
 FRAMES_PER_LEVEL = 30
 
 
@@ -33,7 +36,7 @@ _current: ContextVar[Limits] = ContextVar("limits", default=_DEFAULTS)
 
 
 class LimitError(Error):
-    """Input past a limit. Unlike other faults, it ends a check at once."""
+    """An error for input past a limit. Unlike others, it ends a check at once."""
 
 
 def current_limits() -> Limits:
@@ -59,9 +62,45 @@ def past_limit(name: str, what: str, span: Span | None = None, path: object = No
     return LimitError(message, "limit", span, path=path)
 
 
-def make_room_for_recursion() -> None:
-    """Let Python's stack hold whatever the limits on nesting and recursion let through."""
-    allowed = current_limits()
-    needed = FRAMES_PER_LEVEL * (allowed.nesting + allowed.recursion)
-    if sys.getrecursionlimit() < needed:
-        sys.setrecursionlimit(min(needed, 1 << 30))
+class _DeepRecursion(ContextDecorator):
+    """A block in which Python's stack holds whatever nesting and recursion the limits allow.
+
+    Python's limit is one for all threads, so the last block to end restores it.
+    """
+
+    def __init__(self) -> None:
+        self._lock, self._open_blocks, self._usual = threading.Lock(), 0, 0
+
+    def __enter__(self) -> None:
+        allowed = current_limits()
+        needed = min(FRAMES_PER_LEVEL * (allowed.nesting + allowed.recursion), 1 << 30)
+        with self._lock:
+            if not self._open_blocks:
+                self._usual = sys.getrecursionlimit()
+            self._open_blocks += 1
+            sys.setrecursionlimit(max(needed, sys.getrecursionlimit()))
+
+    def __exit__(self, *exception: object) -> None:
+        with self._lock:
+            self._open_blocks -= 1
+            if not self._open_blocks:
+                sys.setrecursionlimit(self._usual)
+
+
+deep_recursion = _DeepRecursion()
+
+
+@contextmanager
+def building_trees() -> Iterator[None]:
+    """A block that builds or walks a model's trees: recursion is deep, and the collector pauses.
+
+    Trees hold no cycles, and searching them for some doubles the time to build one.
+    """
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        with deep_recursion:
+            yield
+    finally:
+        if was_enabled:
+            gc.enable()

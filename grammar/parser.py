@@ -1,24 +1,22 @@
 """Parses text, and carries on after a syntax error at the next statement."""
 
-import gc
 from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 from nnefkit.grammar import syntax
 from nnefkit.grammar.errors import Diagnostic, Error, Fix
 from nnefkit.grammar.lalr import END, Automaton
 from nnefkit.grammar.lexer import Token, grammar, tokenize
-from nnefkit.grammar.limits import current_limits, make_room_for_recursion, past_limit
-from nnefkit.grammar.recovery import MOST_ERRORS, Recovery
+from nnefkit.grammar.limits import MOST_ERRORS, building_trees, current_limits, past_limit
+from nnefkit.grammar.recovery import Recovery
 from nnefkit.grammar.source import Source, Span
 
 
 def parse(source: Source) -> syntax.Document:
     """Parse a `graph.nnef`, or raise its first syntax error."""
-    document, faults = parse_leniently(source)
-    if faults:
-        raise Error(faults[0])
+    document, errors = parse_leniently(source)
+    if errors:
+        raise Error(errors[0])
     return document
 
 
@@ -45,39 +43,27 @@ def parse_leniently(source: Source) -> tuple[syntax.Document, list[Diagnostic]]:
     )
     if foreign := _foreign_version(document):
         return document, [foreign]
-    faults = parser.faults + list(_misplaced(document, items, complete=not parser.faults))
-    faults.sort(key=lambda fault: fault.span.start if fault.span else 0)
-    return document, faults[:MOST_ERRORS]
+    errors = parser.errors + list(_misplaced(document, items, complete=not parser.errors))
+    errors.sort(key=lambda error: error.span.start if error.span else 0)
+    return document, errors[:MOST_ERRORS]
 
 
 def parse_quantization(source: Source) -> syntax.QuantDocument:
     """Parse a `graph.quant`, or raise its first syntax error."""
-    document, faults = parse_quantization_leniently(source)
-    if faults:
-        raise Error(faults[0])
+    document, errors = parse_quantization_leniently(source)
+    if errors:
+        raise Error(errors[0])
     return document
 
 
 def parse_quantization_leniently(source: Source) -> tuple[syntax.QuantDocument, list[Diagnostic]]:
     parser = _Parser(source, "quantization")
     entries = [entry for entry in parser.parse() if isinstance(entry, syntax.QuantEntry)]
-    return syntax.QuantDocument(source, entries, parser.comments), parser.faults
-
-
-@contextmanager
-def collector_paused() -> Iterator[None]:
-    """Trees hold no cycles, and searching them for some doubles the time to build one."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
+    return syntax.QuantDocument(source, entries, parser.comments), parser.errors
 
 
 class _Parser(Recovery):
-    """Feeds the automaton token by token."""
+    """A parser that feeds the automaton token by token."""
 
     def __init__(self, source: Source, start: str) -> None:
         self.comments: list[syntax.Comment] = []
@@ -88,8 +74,7 @@ class _Parser(Recovery):
         allowed = current_limits()
         if len(self.source.text) > allowed.text_bytes:
             raise past_limit("text_bytes", "the text is too long", path=self.source.name)
-        make_room_for_recursion()
-        with collector_paused():
+        with building_trees():
             items = self._feed_all(allowed.nesting)
         self._check_nesting(items, allowed.nesting)
         return items
@@ -145,7 +130,7 @@ def _foreign_version(document: syntax.Document) -> Diagnostic | None:
 def _misplaced(
     document: syntax.Document, items: list[syntax.Syntax], complete: bool
 ) -> Iterator[Diagnostic]:
-    """The grammar takes definitions in any order, so that these faults get plain words."""
+    """The grammar takes definitions in any order, so that these errors get plain words."""
     source = document.source
     if not items or not isinstance(items[0], syntax.Version | syntax.Broken):
         span = Span(source, source.line_starts[0], source.line_starts[0])

@@ -1,4 +1,4 @@
-"""Mends the state of the parser after a syntax error, to go on at the next statement."""
+"""Repairs the state of the parser after a syntax error, to go on at the next statement."""
 
 import re
 from collections.abc import Iterator
@@ -9,11 +9,11 @@ from nnefkit.grammar.common_mistakes import FOREIGN_COMMENT, foreign_comment
 from nnefkit.grammar.errors import Diagnostic
 from nnefkit.grammar.lalr import END, Automaton
 from nnefkit.grammar.lexer import Token, grammar, tokenize
+from nnefkit.grammar.limits import MOST_ERRORS
 from nnefkit.grammar.source import Source
 from nnefkit.grammar.suggestions import nearest
 from nnefkit.grammar.syntax_errors import CLOSERS, missing, unexpected
 
-MOST_ERRORS = 100
 _DEFINITIONS = ("fragment", "graph")
 _STATEMENT_START = re.compile(r"\w+\s*=[^=]")
 _WORD = re.compile(r"[A-Za-z_]\w*")
@@ -21,13 +21,16 @@ _ASSIGNED = re.compile(r"(?:^|[\r\n;{])([^=\r\n;{]*)")
 
 
 class Recovery:
-    """`tokens` may be replaced, to put one back."""
+    """The part of the parser that goes on after a syntax error.
+
+    `tokens` may be replaced, to put one back.
+    """
 
     def __init__(self, source: Source, state: Automaton, tokens: Iterator[Token]) -> None:
         self.source = source
         self.state = state
         self.tokens = tokens
-        self.faults: list[Diagnostic] = []
+        self.errors: list[Diagnostic] = []
         self.broken_headings: dict[int, syntax.Broken] = {}
         """By where each starts, the names that it may have meant to declare."""
 
@@ -162,11 +165,11 @@ class Recovery:
 
     @property
     def _gave_up(self) -> bool:
-        return len(self.faults) >= MOST_ERRORS
+        return len(self.errors) >= MOST_ERRORS
 
-    def _report(self, fault: Diagnostic) -> None:
+    def _report(self, error: Diagnostic) -> None:
         if not self._gave_up:
-            self.faults.append(fault)
+            self.errors.append(error)
 
 
 def _start_of(value: object, default: int) -> int:

@@ -19,7 +19,7 @@ SHORTEST_STEM = 3
 
 
 def nearest(word: str, known: Iterable[str]) -> str | None:
-    """Beside slips of the finger, this finds `sum_reduce` for `reduce_sum` and for `sum`."""
+    """Beside typing errors, this finds `sum_reduce` for `reduce_sum` and for `sum`."""
     names = {name.lower(): name for name in islice(known, MOST_CANDIDATES) if name != word}
     word = word[:LONGEST_WORD].lower()
     parts = sorted(word.split("_"))
@@ -61,7 +61,7 @@ def suggesting(
 
 
 class _Misspelling(Error):
-    """Gains its fix when it gains its place."""
+    """An error with a suggestion, which becomes a fix once the error has a place."""
 
     word: str
     better: str

@@ -124,7 +124,7 @@ class Conditional(Syntax):
 
 @define
 class Loop(Syntax):
-    """`target in iterable`, within a comprehension."""
+    """The `target in iterable` of a comprehension."""
 
     target: Syntax
     iterable: Syntax
@@ -204,7 +204,10 @@ Statement = Assignment | Broken
 
 @define
 class TypeSpec(Syntax):
-    """`kind` is "array", "tuple", "tensor" or a type's name; `tensor<>` has no items."""
+    """A type as written.
+
+    `kind` is "array", "tuple", "tensor" or a type's name; `tensor<>` has no items.
+    """
 
     kind: str
     items: "list[TypeSpec]"
@@ -227,10 +230,17 @@ class Parameter(Syntax):
 
 @define
 class Body(Syntax):
-    """Under a heading with a syntax error, `heading` holds the names in it."""
+    """The statements between two braces.
+
+    Under a heading with a syntax error, `heading` holds the names in it.
+    """
 
     statements: list[Statement]
     heading: Broken | None = None
+
+    @property
+    def assignments(self) -> list[Assignment]:
+        return [each for each in self.statements if isinstance(each, Assignment)]
 
     def children(self) -> list[Syntax]:
         return list(self.statements)
@@ -238,7 +248,10 @@ class Body(Syntax):
 
 @define
 class Fragment(Syntax):
-    """`generic` is None, "?", or "?=scalar" with a default; a declaration has no body."""
+    """A fragment's definition or declaration.
+
+    `generic` is None, "?", or "?=scalar" with a default; a declaration has no body.
+    """
 
     name: Name
     generic: str | None
@@ -302,7 +315,7 @@ class Document:
 
 @define
 class QuantEntry(Syntax):
-    """`"name": algorithm(...);` in `graph.quant`."""
+    """An entry of `graph.quant`: `"name": algorithm(...);`."""
 
     name: Name
     algorithm: Call

@@ -3,7 +3,7 @@
 import unicodedata
 from collections.abc import Collection
 
-from nnefkit.grammar.common_mistakes import known_slip
+from nnefkit.grammar.common_mistakes import common_mistake
 from nnefkit.grammar.errors import Diagnostic, Fix, Note
 from nnefkit.grammar.lalr import END
 from nnefkit.grammar.lexer import STRAY, Token, grammar
@@ -33,8 +33,8 @@ def unexpected(
 ) -> Diagnostic:
     """`accepted` holds the terminals that could have come; `opener` is the last open bracket."""
     span = Span(source, found.start_pos, found.end_pos)
-    if slip := known_slip(source, previous.start_pos, found.start_pos, accepted):
-        return slip
+    if mistake := common_mistake(source, previous.start_pos, found.start_pos, accepted):
+        return mistake
     if found.type == STRAY and found.value in "'\"":
         return Diagnostic("syntax", f"this string has no closing {found.value}", span)
     if found.type == END and opener:

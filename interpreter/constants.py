@@ -1,46 +1,53 @@
-"""Computes the tensors of a growing graph that are the same in every run."""
+"""Computes the tensors that are the same in every run, for passes that need their items."""
+
+from collections.abc import Mapping
+
+import numpy as np
 
 from nnefkit.interpreter.runner import Runner
-from nnefkit.nnef.builder import Builder
+from nnefkit.nnef import dims
 from nnefkit.nnef.facts import Array
-from nnefkit.nnef.graph import Graph, Node
+from nnefkit.nnef.graph import Graph, Node, Origin, ancestors
+from nnefkit.nnef.library import Library
+from nnefkit.nnef.operation import Literal
 from nnefkit.nnef.values import Tensor
 from nnefkit.registry.standard.sources import Variable
 
-
-class Constants:
-    """One serves a whole pass, so that each node is indexed once."""
-
-    def __init__(self) -> None:
-        self._places: dict[Tensor, int] = {}
-
-    def content(self, g: Builder, tensor: Tensor) -> Array | None:
-        """None for a tensor that waits for a run, or that is a variable already."""
-        self._index(g.nodes)
-        needed, pending = set[int](), [tensor]
-        while pending:
-            place = self._places.get(pending.pop())
-            if place is None or not _is_settled(g.nodes[place]):
-                return None
-            if place not in needed:
-                needed.add(place)
-                pending += g.nodes[place].inputs
-        nodes = [g.nodes[place] for place in sorted(needed)]
-        if isinstance(nodes[-1].op, Variable):
-            return None
-        graph = Graph(tensor.name, (), (tensor,), nodes, g.library)
-        return Runner(graph, reference=True).run({})[tensor.name]
-
-    def _index(self, nodes: list[Node]) -> None:
-        for place in reversed(range(len(nodes))):
-            outputs = nodes[place].outputs
-            if outputs and outputs[0] in self._places:
-                break
-            self._places.update(dict.fromkeys(outputs, place))
+MOST_ITEMS = 2**25
+"""A constant is not computed if a step would grow it past this size."""
 
 
-def _is_settled(node: Node) -> bool:
+def constant_value(
+    tensor: Tensor, producers: Mapping[Tensor, Node], library: Library
+) -> Array | None:
+    """The items of a tensor; None if they depend on an input, a symbol, state or a missing file."""
+
+    def producer(wanted: Tensor) -> Node | None:
+        """A known content stands for its producer, which may read an input's shape."""
+        node = producers.get(wanted)
+        if node is None or wanted.fact.value is not None and node.inputs and len(node.outputs) == 1:
+            return literals.setdefault(wanted, Node(Literal(wanted.fact), (), (wanted,), Origin()))
+        return node
+
+    value, literals = tensor.fact.value, dict[Tensor, Node]()
+    if not tensor.fact.constant or value is not None:
+        return None if value is None or value.dtype == object else value
+    nodes = ancestors(tensor, producer)
+    if not all(map(_can_run, nodes)):
+        return None
+    with np.errstate(all="ignore"):
+        graph = Graph("", (), (tensor,), nodes, library)
+        return Runner(graph, reference=True).run_arrays([], {})[0]
+
+
+def _can_run(node: Node) -> bool:
     op = node.op
     if isinstance(op, Variable):
         return op.weight is not None and not op.may_change
-    return op.is_pure and not (op.is_input or op.assigns or op.symbols())
+    if isinstance(op, Literal) and op.fact.value is None:
+        return False
+    before, after = (
+        max((dims.known_volume(tensor.fact.shape) or 0 for tensor in tensors), default=0)
+        for tensors in (node.inputs, node.outputs)
+    )
+    return not op.symbols() and after <= max(before, MOST_ITEMS)

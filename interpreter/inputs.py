@@ -30,26 +30,26 @@ def checked_inputs(inputs: Sequence[Tensor], given: Mapping[str, Any]) -> list[A
     return [typed(tensor.name, tensor.fact, given[tensor.name]) for tensor in inputs]
 
 
-def typed(name: str, fact: Fact, value: Any) -> Array:
+def typed(name: str, fact: Fact, value: Any, role: str = "input") -> Array:
     """A value in a fact's type. Floats may be rounded; no other item may change."""
     try:
         array = np.asarray(value)
     except (ValueError, TypeError, RuntimeError) as error:
-        raise Error(f"the input '{name}' is not an array: {error}", "input") from None
+        raise Error(f"the {role} '{name}' is not an array: {error}", "input") from None
     dtype = fact.dtype
     if array.dtype == object and all(isinstance(item, str) for item in array.flat):
         array = array.astype(str)  # as pandas and ONNX hold strings
     if array.dtype == dtype or array.dtype.kind == dtype.kind == "U":
         return array
     if array.dtype.kind not in "fiub" or dtype.kind not in "fiub":
-        raise Error(f"the input '{name}' must be {fact}, but holds {array.dtype} items", "input")
+        raise Error(f"the {role} '{name}' must be {fact}, but holds {array.dtype} items", "input")
     with np.errstate(all="ignore"):
         converted = array.astype(dtype)
         changed = (
             np.isinf(converted) != np.isinf(array) if dtype.kind == "f" else converted != array
         )
     if changed.any():
-        message = f"the input '{name}' must be {fact}, but holds {array[changed].flat[0]}"
+        message = f"the {role} '{name}' must be {fact}, but holds {array[changed].flat[0]}"
         raise Error(f"{message} ({array.dtype}), which {dtype} cannot hold", "input")
     return converted
 

@@ -10,7 +10,7 @@ from attrs import define
 
 from nnefkit.grammar.errors import Error
 from nnefkit.interpreter.program import Program
-from nnefkit.interpreter.reference import RunGraph, State, advance, arrays_of, located, run_late
+from nnefkit.interpreter.reference import RunGraph, State, advance, arrays_of, located, run_dynamic
 from nnefkit.nnef import dims
 from nnefkit.nnef.facts import Array
 from nnefkit.nnef.graph import Node, flat, map_operands
@@ -47,7 +47,7 @@ class Kernel:
 
 
 class Plan:
-    """Holds nothing that a run changes, so threads may share it.
+    """The steps of a run. It holds nothing that a run changes, so threads may share it.
 
     `keys` says where each stateful node keeps its carry, by its results.
     """
@@ -75,7 +75,7 @@ class Plan:
             spare = sorted([t for t in spent if t in owned], key=owned.__getitem__)
             site = Site(node, program.constants, spare)
             try:
-                kernel = None if node in program.irregular else fast_kernel(site)
+                kernel = None if node in program.unoptimizable else fast_kernel(site)
             except (Error, MemoryError) as error:
                 raise located(node, error) from None
             if kernel and kernel.fresh:
@@ -89,13 +89,13 @@ class Plan:
                 step = _call(kernel.function, reads, writes[0])
             else:
                 key, body = keys.get(node.outputs, -1), bodies.get(node)
-                step = _reference_step(node, node in program.late, reads, writes, key, body)
+                step = _reference_step(node, node in program.dynamic, reads, writes, key, body)
             released = slots.give_back([*spent, *(t for t in node.outputs if not remaining[t])])
             self.steps.append(_releasing(step, released) if released else step)
         self._outputs = _getter([slots.of(tensor) for tensor in program.outputs])
         self._updates = [(t.name, slots.of(new)) for t, new in program.updates.items()]
         self._template = slots.template
-        self._learns_symbols = bool(program.late) or any(not n.outputs for n in self.nodes)
+        self._learns_symbols = bool(program.dynamic) or any(not n.outputs for n in self.nodes)
 
     def run(
         self, inputs: Sequence[Array], state: State, watch: Watch | None = None
@@ -124,7 +124,10 @@ class Plan:
 
 
 class _Slots:
-    """Gives each tensor a place in the list of values, for as long as some step needs it."""
+    """An allocator of places for a run's values.
+
+    It gives each tensor a place in the list of values, for as long as some step needs it.
+    """
 
     def __init__(self, program: Program) -> None:
         self.template: Values = [None, None]
@@ -193,7 +196,7 @@ def _reference_step(
                 return advance(bound, operands, values[_STATE], key, body)
             return bound.run(*operands)
 
-        return run_late(node, operands_in(values), values[_SYMBOLS], run)
+        return run_dynamic(node, operands_in(values), values[_SYMBOLS], run)
 
     if late or isinstance(op, Measure):
         results_of = with_symbols

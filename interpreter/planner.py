@@ -26,7 +26,10 @@ Keys = dict[tuple[Tensor, ...], int]
 
 
 class Planner:
-    """Its plans share their weights. `runner_of` runs a body whose shapes are not yet known."""
+    """A maker of plans.
+
+    Its plans share their weights. `runner_of` runs a body whose shapes are not yet known.
+    """
 
     def __init__(self, reference: bool, runner_of: Callable[[Graph], RunGraph]) -> None:
         self.reference = reference

@@ -2,8 +2,10 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, TypeVar
+from functools import partial
+from typing import Any
 
+from nnefkit.nnef import patterns
 from nnefkit.nnef.dims import Symbolic
 from nnefkit.nnef.facts import Array, DType, Fact
 from nnefkit.nnef.graph import Node, Operand, Origin, map_operands
@@ -13,17 +15,21 @@ from nnefkit.nnef.values import Tensor
 Rule = Callable[["Program", Node], Node | Tensor | None]
 """Gives the node that takes another's place, or the tensor that its only result equals."""
 Rules = Mapping[str, Sequence[Rule]]
-"""By the name of the operation at which they start."""
-Op = TypeVar("Op", bound=Operation)
+"""By the name of the operation at which they start; under `ANY`, for all others."""
+ANY = "*"
+inner = partial(patterns.op, one_reader=True)
+"""The pattern of a step that a fusion absorbs."""
 
 
 def shape_of(tensor: Tensor) -> tuple[int, ...]:
-    """The shape of an operand or result of a node that is not late."""
+    """The shape of an operand or result of a node whose shapes are known."""
     return tensor.fact.shape  # type: ignore[return-value]
 
 
 class Program:
-    """`updates` maps each variable to the tensor that it holds at the next run."""
+    """A graph that is rewritten in place.
+
+    `updates` maps each variable to the tensor that it holds at the next run."""
 
     def __init__(
         self,
@@ -37,10 +43,10 @@ class Program:
         self.constants: dict[Tensor, Array] = {}
         self.initial: dict[Tensor, Array] = {}
         """What the variables in `updates` hold at the first run."""
-        self.late: set[Node] = set()
+        self.dynamic: set[Node] = set()
         """Nodes with an extent or attribute that is known only once the run is under way."""
-        self.irregular: set[Node] = set()
-        """Nodes that are late or touch an empty tensor. No rule or fast kernel sees them."""
+        self.unoptimizable: set[Node] = set()
+        """Nodes that are dynamic or touch an empty tensor. No rule or fast kernel sees them."""
         self.producers: dict[Tensor, Node] = {}
         self.uses = Counter([*outputs, *updates, *updates.values()])
         self._evaluate = evaluate
@@ -61,7 +67,7 @@ class Program:
             if equals:
                 node.operands = map_operands(lambda t: equals.get(t, t), node.operands)
             self._origin = node.origin
-            while node not in self.irregular and (new := self._first_result(rules, node)):
+            while node not in self.unoptimizable and (new := self._first_result(rules, node)):
                 if isinstance(new, Tensor):
                     equals[node.output] = new
                     self.uses[new] += self.uses.pop(node.output)
@@ -102,15 +108,12 @@ class Program:
         value = self.constants.get(tensor)
         return float(value.item()) if value is not None and value.size == 1 else None
 
-    def private(self, tensor: Tensor, kind: type[Op] | Operation) -> Node | None:
-        """The node that makes a tensor, if it is of that kind and has only this one reader."""
-        node = self.producers.get(tensor)
-        if node is None or self.uses[tensor] != 1 or node in self.irregular:
-            return None
-        return node if node.op is kind or type(node.op) is kind else None
+    def has_one_reader(self, tensor: Tensor) -> bool:
+        """False too where the producer is one that no rule may touch."""
+        return self.uses[tensor] == 1 and self.producers.get(tensor) not in self.unoptimizable
 
     def _first_result(self, rules: Rules, node: Node) -> Node | Tensor | None:
-        for rule in rules.get(node.op.name, ()):
+        for rule in rules.get(node.op.name) or rules.get(ANY, ()):
             if new := rule(self, node):
                 return new
         return None
@@ -119,10 +122,10 @@ class Program:
         op, constants = node.op, self.constants
         extents = {dim for t in (*node.inputs, *node.outputs) for dim in t.fact.shape}
         if 0 in extents:
-            self.irregular.add(node)
+            self.unoptimizable.add(node)
         if Symbolic in map(type, extents) or op.symbols() and not op.runs_unbound:
-            self.late.add(node)
-            self.irregular.add(node)
+            self.dynamic.add(node)
+            self.unoptimizable.add(node)
         elif node.operands and op.implements("fold") and node.output.fact.value is not None:
             constants[node.output] = node.output.fact.value
             self._release(node.inputs)

@@ -41,7 +41,7 @@ def advance(
     return results
 
 
-def run_late(
+def run_dynamic(
     node: Node,
     operands: Sequence[Any],
     symbols: dict[str, int],

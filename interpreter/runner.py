@@ -10,15 +10,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from attrs import evolve
 
-from nnefkit.grammar.limits import current_limits
-from nnefkit.grammar.parser import collector_paused
+from nnefkit.grammar.limits import building_trees, current_limits, deep_recursion
 from nnefkit.interpreter.inputs import checked_inputs, read_symbols
 from nnefkit.interpreter.profile import Profile, profile_of
 from nnefkit.interpreter.reference import State
 from nnefkit.nnef.facts import Array
 from nnefkit.nnef.graph import Graph, Node, needed_nodes
 from nnefkit.nnef.operation import Stateful
-from nnefkit.nnef.rewriting import bind
+from nnefkit.nnef.rewriting.symbols import bind
 
 if TYPE_CHECKING:
     from nnefkit.interpreter.plan import Plan, Watch
@@ -32,7 +31,7 @@ _BUFFERED_ITEMS = 1024
 
 
 class Runner:
-    """Holds no state of its own, so threads may share it.
+    """The numpy engine for one graph. It holds no state of its own, so threads may share it.
 
     With `reference`, it runs the operations' own kernels alone: no fusion and no fast kernel.
     """
@@ -87,6 +86,7 @@ class Runner:
             )
         return self._plans(shapes, told, current_limits().run_bytes)
 
+    @deep_recursion
     def _run(
         self, plan: "Plan", arrays: list[Array], state: State | None, watch: "Watch | None"
     ) -> dict[str, Array]:
@@ -109,7 +109,7 @@ class Runner:
     def _plan(self, shapes: Shapes, told: tuple[tuple[str, int], ...], run_bytes: int) -> "Plan":
         """A plan is checked against `run_bytes` when it is made, so that is part of its key."""
         symbols = dict(told) | read_symbols(self.graph.inputs, shapes)
-        with collector_paused(), np.errstate(all="ignore"):
+        with building_trees(), np.errstate(all="ignore"):
             return self._planner.plan(bind(self._needed, symbols) if symbols else self._needed)
 
 

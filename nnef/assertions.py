@@ -43,7 +43,7 @@ class Assertion:
         decided = isinstance(left, int) and isinstance(right, int) and not self.scenario
         if decided and not _RELATIONS[self.relation](left, right):
             names = sorted(self.symbols & symbols.keys())
-            values = " for " * bool(names) + ", ".join(f"{n} = {symbols[n]}" for n in names)
+            values = (" for " if names else "") + ", ".join(f"{n} = {symbols[n]}" for n in names)
             raise Error(f"the assertion {self} fails{values}", "symbol", self.span)
         return evolve(self, left=left, right=right)
 

@@ -1,6 +1,6 @@
 """Builds a flat graph node by node, inferring facts and folding small constants on the way."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from operator import attrgetter
 from typing import Any
 
@@ -9,7 +9,8 @@ import numpy as np
 from nnefkit.grammar.errors import Error
 from nnefkit.nnef import dims
 from nnefkit.nnef.assertions import Assertion
-from nnefkit.nnef.facts import HIGHEST_RANK, Array, Dialect, Fact, convert, settled
+from nnefkit.nnef.dialect import Dialect
+from nnefkit.nnef.facts import HIGHEST_RANK, Array, Fact, convert, settled
 from nnefkit.nnef.files.tensor_file import Weight
 from nnefkit.nnef.graph import Graph, Node, Origin, as_results, flat, map_operands, needed_nodes
 from nnefkit.nnef.library import Library
@@ -21,7 +22,7 @@ _fact_of = attrgetter("fact")
 
 
 class Builder:
-    """New nodes take `origin`, and their results are named after `stem`."""
+    """A graph under construction. New nodes take `origin`, and results are named after `stem`."""
 
     def __init__(self, library: Library, labels: Iterable[str] = ()) -> None:
         self.library = library
@@ -58,7 +59,7 @@ class Builder:
 
     def measure(self, tensor: Tensor, index: tuple[int, ...]) -> dims.Dim:
         """A symbol that takes, at each run, the value of one item of a tensor."""
-        name = f"{tensor.name}{dims.show(index) * bool(index)} at {len(self.nodes)}"
+        name = f"{tensor.name}{dims.show(index) if index else ''} at {len(self.nodes)}"
         self.add(Measure(name, index), (tensor,))
         return dims.symbol(name)
 
@@ -69,7 +70,7 @@ class Builder:
         inputs = flat(facts)
         constant = op.is_pure and not op.is_input
         for fact in inputs:
-            if fact.grid:
+            if fact.quantization:
                 op = self.library.adapt(op, inputs)
                 break
         for fact in inputs:
@@ -79,7 +80,7 @@ class Builder:
             facts = map_operands(lambda fact: _converted(fact, next(types)), facts)
         try:
             results = as_results(
-                op.infer(*facts) if op.implements("infer") else self._try(op, facts)
+                op.infer(*facts) if op.implements("infer") else self._expansion_facts(op, facts)
             )
         except Error as error:
             raise _named(op, error) from None
@@ -94,11 +95,27 @@ class Builder:
         name, outputs = f"{self.stem}_{op.name}" if type(op) is not Literal else "", []
         for fact, value in zip(results, values, strict=True):
             if fact.constant is not constant or fact.value is not value:
-                fact = Fact(fact.dtype, fact.shape, fact.grid, fact.tdim, constant, value)
+                fact = Fact(fact.dtype, fact.shape, fact.quantization, fact.tdim, constant, value)
             outputs.append(Tensor(name, fact))
         node = Node(op, tuple(operands), tuple(outputs), self.origin, conversions)
         self.nodes.append(node)
         return node
+
+    def inline(
+        self,
+        nodes: Iterable[Node],
+        copies: dict[Tensor, Tensor],
+        replace: Callable[[Node], Sequence[Tensor] | None] = lambda node: None,
+    ) -> None:
+        """Add another graph's nodes. `copies` gives what they read from outside, and gains theirs.
+
+        `replace` may build the results of a node itself.
+        """
+        for node in nodes:
+            if not node.op.is_input:
+                operands = map_operands(copies.__getitem__, node.operands)
+                results = replace(node) or self.add(node.op, operands, node.conversions).outputs
+                copies.update(zip(node.outputs, results, strict=True))
 
     def parameter(self, name: str, fact: Fact) -> Tensor:
         """An input that no node produces, as a scan body has."""
@@ -123,10 +140,18 @@ class Builder:
                 tensor.name = names.fresh(tensor.name)
         return Graph(name, tuple(inputs), tuple(outputs), nodes, self.library, tuple(assertions))
 
-    def _try(self, op: Operation, facts: Sequence[Any]) -> list[Fact]:
-        """A compound's facts are those of its expansion."""
+    def _expansion_facts(self, op: Operation, facts: Sequence[Any]) -> list[Fact]:
         operands = map_operands(lambda fact: Tensor("operand", fact), facts)
-        return [tensor.fact for tensor in as_results(op.expand(Builder(self.library), *operands))]
+        return [tensor.fact for tensor in expansion_of(op, operands, self.library)[1]]
+
+
+def expansion_of(
+    op: Operation, operands: Sequence[Any], library: Library
+) -> tuple[list[Node], Sequence[Tensor]]:
+    """The nodes and the results of a compound on some tensors, built apart from any graph."""
+    builder = Builder(library)
+    results = as_results(op.expand(builder, *operands))
+    return builder.nodes, results
 
 
 def _named(op: Operation, error: Error) -> Error:
@@ -154,7 +179,7 @@ def _converted(fact: Fact, like: Fact) -> Fact:
             value = convert(value, like.dtype)
     elif like.dtype.kind not in "iub":
         value = None
-    return Fact(like.dtype, fact.shape, like.grid, like.tdim, fact.constant, value)
+    return Fact(like.dtype, fact.shape, like.quantization, like.tdim, fact.constant, value)
 
 
 def _folded(op: Operation, facts: Sequence[Any], results: Sequence[Fact]) -> list[Array] | None:
@@ -182,7 +207,7 @@ def _folded(op: Operation, facts: Sequence[Any], results: Sequence[Fact]) -> lis
 
 
 class Names:
-    """Hands out names that are not taken, each as close to its stem as can be."""
+    """An allocator of names that are not taken, each as close to its stem as can be."""
 
     def __init__(self, taken: Iterable[str] = ()) -> None:
         self._taken = set(taken)

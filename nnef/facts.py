@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from math import prod
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 from attrs import field, frozen
@@ -15,7 +15,6 @@ from nnefkit.nnef.dims import Dim, Shape, Symbolic, Symbols
 
 Array = NDArray[Any]
 DType = np.dtype[Any]
-Dialect = Literal["khronos", "tract"]
 
 FLOAT32: DType = np.dtype(np.float32)
 INT32: DType = np.dtype(np.int32)
@@ -27,7 +26,7 @@ _TYPE_NAMES = {"f": "scalar", "i": "integer", "u": "integer", "b": "logical"}
 
 
 @frozen
-class Grid:
+class Quantization:
     """How a quantized tensor's integers map to numbers: `(code - zero_point) * scale`."""
 
     zero_point: int
@@ -45,10 +44,15 @@ class Fact:
 
     dtype: DType
     shape: Shape
-    grid: Grid | None = field(default=None, repr=False)
+    quantization: Quantization | None = field(default=None, repr=False, alias="grid")
     tdim: bool = field(default=False, repr=False)
     constant: bool = field(default=False, eq=False, repr=False)
     value: Array | None = field(default=None, eq=False, repr=False)
+
+    @property
+    def grid(self) -> Quantization | None:
+        """The released name of `quantization`, which the constructor's keyword keeps too."""
+        return self.quantization
 
     @property
     def rank(self) -> int:
@@ -57,11 +61,11 @@ class Fact:
     @property
     def type_name(self) -> str:
         """NNEF's name for the kind of item."""
-        return "scalar" if self.grid else _TYPE_NAMES.get(self.dtype.kind, "string")
+        return "scalar" if self.quantization else _TYPE_NAMES.get(self.dtype.kind, "string")
 
     def with_shape(self, shape: Iterable[Dim]) -> "Fact":
         """A tensor of the same type and another shape."""
-        return Fact(self.dtype, tuple(shape), self.grid, self.tdim)
+        return Fact(self.dtype, tuple(shape), self.quantization, self.tdim)
 
     def with_extent(self, axis: int, extent: Dim) -> "Fact":
         return self.with_shape((*self.shape[:axis], extent, *self.shape[axis + 1 :]))
@@ -71,13 +75,7 @@ class Fact:
 
     def __str__(self) -> str:
         name = self.dtype.name if self.type_name != "string" else "string"
-        return f"{'quantized ' * bool(self.grid)}{name}{dims.show(self.shape)}"
-
-
-def dtype_named(type_name: str, dialect: Dialect) -> DType:
-    """The type in which a dialect computes `scalar`, `integer` or `logical`."""
-    integer = INT64 if dialect == "tract" else INT32
-    return {"scalar": FLOAT32, "integer": integer, "logical": BOOL, "string": STRING}[type_name]
+        return f"{'quantized ' if self.quantization else ''}{name}{dims.show(self.shape)}"
 
 
 def settled(value: Array, dtype: DType) -> Array:

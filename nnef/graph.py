@@ -8,14 +8,20 @@ from attrs import define, evolve, field
 
 from nnefkit.grammar.errors import Error, Note
 from nnefkit.grammar.source import Span
+from nnefkit.nnef import dims
 from nnefkit.nnef.assertions import Assertion
-from nnefkit.nnef.facts import Dialect, Fact
+from nnefkit.nnef.dialect import Dialect
+from nnefkit.nnef.facts import Fact
 from nnefkit.nnef.library import Library
 from nnefkit.nnef.operation import Nested, Operation
 from nnefkit.nnef.values import Tensor
 
 Operand = Tensor | list[Tensor] | None
 MOST_CALLS_SHOWN = 6
+
+
+class CallNote(Note):
+    """A note that points at the call of the fragment in which an error lies."""
 
 
 @define
@@ -43,13 +49,18 @@ class Origin:
         calls = [o for o in self.chain() if o.caller]
         if len(calls) > MOST_CALLS_SHOWN:
             calls = calls[: MOST_CALLS_SHOWN - 1] + calls[-1:]
-        notes = [Note(f"in '{o.within}', called here", o.caller.span) for o in calls if o.caller]
+        notes = [
+            CallNote(f"in '{o.within}', called here", o.caller.span) for o in calls if o.caller
+        ]
         return error.at(self.span, notes)
 
 
 @define(eq=False)
 class Node:
-    """`conversions` holds what `Operation.conversions` said of `inputs`, if it changes any."""
+    """One application of an operation.
+
+    `conversions` holds what `Operation.conversions` said of `inputs`, if it changes any.
+    """
 
     op: Operation
     operands: tuple[Operand, ...]
@@ -68,8 +79,9 @@ class Node:
 
 @define(eq=False, slots=False)
 class Graph:
-    """Nodes in an order in which they can run. Passes make new graphs and leave this one be.
+    """A flat graph.
 
+    Its nodes stand in an order in which they can run. Passes make new graphs and leave this one be.
     A model's inputs are results of `is_input` nodes; a scan body's have no node.
     """
 
@@ -111,6 +123,22 @@ class Graph:
             if isinstance(node.op, Nested):
                 yield from node.op.body.all_nodes()
 
+    def own_nodes(self) -> list[Node]:
+        """The nodes that the model's own text holds, unlike those of its submodels."""
+        nodes = list(self.nodes)
+        for node in self.nodes:
+            if isinstance(node.op, Nested) and node.op.body_is_fragment:
+                nodes += node.op.body.own_nodes()
+        return nodes
+
+    def has_one_reader(self, tensor: Tensor) -> bool:
+        return len(self.consumers[tensor]) + self.outputs.count(tensor) == 1
+
+    def symbols(self) -> set[str]:
+        """The symbols in the inputs' shapes and in the attributes."""
+        found = dims.symbols_in(dim for tensor in self.inputs for dim in tensor.fact.shape)
+        return found.union(*(node.op.symbols() for node in self.nodes))
+
 
 def flat(operands: Iterable[Any]) -> list[Any]:
     """The tensors (or facts, or arrays) of some operands, in order."""
@@ -145,3 +173,18 @@ def needed_nodes(nodes: Sequence[Node], wanted: Iterable[Tensor]) -> list[Node]:
             live.update(node.inputs)
             kept.append(node)
     return kept[::-1]
+
+
+def ancestors(tensor: Tensor, producer: Callable[[Tensor], Node | None]) -> list[Node]:
+    """The nodes that lead to a tensor, in an order in which they can run.
+
+    The search stops at the tensors for which `producer` gives None.
+    """
+    nodes, pending = dict[Node, None](), [(producer(tensor), False)]
+    while pending:
+        node, is_ready = pending.pop()
+        if node and is_ready:
+            nodes[node] = None
+        elif node and node not in nodes:
+            pending += [(node, True), *((producer(input), False) for input in node.inputs)]
+    return list(nodes)

@@ -1,10 +1,16 @@
-"""Which definition each name in a text refers to, found without evaluating anything."""
+"""The index of a model's text: what each name refers to, found without evaluating anything."""
+
+from collections import UserString
+from collections.abc import Iterable, Iterator
+from functools import cached_property
 
 from attrs import Factory, define
 
 from nnefkit.grammar import syntax
 from nnefkit.grammar.syntax import Name, Syntax
+from nnefkit.nnef.dialect import REGISTRY_EXTENSION, SYMBOL_EXTENSION
 from nnefkit.nnef.library import Library
+from nnefkit.nnef.signatures import Signature, signature_of
 
 Owner = syntax.Fragment | syntax.GraphDefinition
 _LITERALS = (syntax.Number, syntax.Logical)
@@ -12,7 +18,10 @@ _LITERALS = (syntax.Number, syntax.Logical)
 
 @define
 class Use:
-    """`definition` is None for a symbol, for `inf`, and for a name that nothing defines."""
+    """A mention of a name.
+
+    `definition` is None for a symbol, for `inf`, and for a name that nothing defines.
+    """
 
     name: Name
     definition: Name | None
@@ -36,20 +45,104 @@ class Resolution:
     loop_variables: set[str] = Factory(set)
 
 
-def resolve(document: syntax.Document) -> list[Resolution]:
-    """One resolution for each fragment, and then the graph's."""
-    owners: list[Owner] = [*document.fragments, *filter(None, [document.graph])]
-    return [_Resolver(owner).run() for owner in owners]
+class Index:
+    """The fragments, extension lines and names of one text. The text may have errors."""
 
+    def __init__(self, document: syntax.Document, library: Library) -> None:
+        self.document, self.library = document, library
+        backwards, lines = document.fragments[::-1], document.extensions
+        self.fragments = {f.name.name: f for f in backwards if f.body}
+        """The fragment that a call of each name expands: the first one with a body."""
+        self.declared = {f.name.name: f for f in backwards} | self.fragments
+        """Those, and the fragments that are only declared."""
+        self.registries = [line.rest for line in lines if line.name == REGISTRY_EXTENSION]
+        self.symbols = {line.rest for line in lines if line.name == SYMBOL_EXTENSION}
+        self._assignments: dict[int, dict[str, list[syntax.Assignment]]] = {}
 
-def sharing_entries(resolutions: list[Resolution]) -> list[Resolution]:
-    """Those whose names `graph.quant` applies to: the graph, and bodies that a string names."""
-    strings = {string.value for found in resolutions for string in found.strings}
-    return [
-        found
-        for found in resolutions
-        if isinstance(found.owner, syntax.GraphDefinition) or found.owner.name.name in strings
-    ]
+    @cached_property
+    def declared_signatures(self) -> dict[str, Signature]:
+        """The signatures of `declared`. Their defaults are not evaluated, and print as written."""
+
+        def as_written(default: Syntax) -> UserString:
+            return UserString(self.document.span(default).text)
+
+        return {name: signature_of(f, as_written) for name, f in self.declared.items()}
+
+    def signature(self, callee: str) -> Signature | None:
+        """A fragment with a body hides an operation, and an operation hides a bare declaration."""
+        operation = None if callee in self.fragments else self.library.find(callee)
+        return operation.signature if operation else self.declared_signatures.get(callee)
+
+    def assignments(self, body: syntax.Body | None) -> dict[str, list[syntax.Assignment]]:
+        """The statements of a body that assign each name, in order."""
+        if id(body) not in self._assignments:
+            found = self._assignments[id(body)] = {}
+            for statement in body.assignments if body else ():
+                for target in syntax.names_in(statement.target):
+                    found.setdefault(target.name, []).append(statement)
+        return self._assignments[id(body)]
+
+    @cached_property
+    def graph_assignments(self) -> dict[str, list[syntax.Assignment]]:
+        return self.assignments(self.document.graph.body if self.document.graph else None)
+
+    def callees_in(self, root: Syntax) -> Iterator[str]:
+        """The names by which some text may need a fragment: a call, an operator or a scan body."""
+        for node in syntax.walk(root):
+            if type(node) is syntax.Call:
+                yield node.callee.name
+            elif type(node) is syntax.Chain:
+                yield from (self.library.operator(s, 2) for s in node.operators if s != "in")
+            elif type(node) is syntax.Unary:
+                yield self.library.operator(node.operator, 1)
+            elif type(node) is syntax.String:
+                yield node.value
+
+    def reachable(self, roots: Iterable[Syntax]) -> set[str]:
+        """The names in `declared` that some text needs, directly or through other fragments."""
+        pending, unreached = list(roots), dict(self.declared)
+        while pending and unreached:
+            pending += filter(
+                None, [unreached.pop(n, None) for n in self.callees_in(pending.pop())]
+            )
+        return self.declared.keys() - unreached.keys()
+
+    @cached_property
+    def resolutions(self) -> list[Resolution]:
+        """One for each fragment, and then the graph's."""
+        owners: list[Owner] = [*self.document.fragments, *filter(None, [self.document.graph])]
+        return [_Resolver(owner).run() for owner in owners]
+
+    @cached_property
+    def used_resolutions(self) -> list[Resolution]:
+        """Those of the graph, of the metadata, and of the fragments that either needs."""
+        metadata = list(filter(self.library.is_metadata, self.document.fragments))
+        used = self.reachable([*metadata, *self.document.statements])
+        used.update(fragment.name.name for fragment in metadata)
+        graph = self.document.graph
+        return [r for r in self.resolutions if r.owner is graph or r.owner.name.name in used]
+
+    @cached_property
+    def quantized_resolutions(self) -> list[Resolution]:
+        """Those whose names `graph.quant` applies to: scan bodies, and last the graph."""
+        strings = {string.value for found in self.resolutions for string in found.strings}
+        graph = self.document.graph
+        return [r for r in self.resolutions if r.owner is graph or r.owner.name.name in strings]
+
+    @cached_property
+    def updaters(self) -> set[str]:
+        """The operations called that update a variable, and the fragments that lead to those."""
+        callers: dict[str, list[str]] = {}
+        for found in self.resolutions:
+            caller = [found.owner.name.name] if isinstance(found.owner, syntax.Fragment) else []
+            for call in found.calls:
+                callers.setdefault(call.callee.name, []).extend(caller)
+        pending = [name for name in callers if getattr(self.library.find(name), "assigns", False)]
+        names = set()
+        while pending:
+            names.add(name := pending.pop())
+            pending += callers.pop(name, [])
+        return names
 
 
 def assigned_names(resolution: Resolution) -> list[Name]:
@@ -58,21 +151,6 @@ def assigned_names(resolution: Resolution) -> list[Name]:
     return resolution.definitions[
         len(owner.parameters) if isinstance(owner, syntax.Fragment) else 0 :
     ]
-
-
-def updaters(resolutions: list[Resolution], library: Library) -> set[str]:
-    """The operations called that update a variable, and the fragments that lead to those."""
-    callers: dict[str, list[str]] = {}
-    for found in resolutions:
-        caller = [found.owner.name.name] if isinstance(found.owner, syntax.Fragment) else []
-        for call in found.calls:
-            callers.setdefault(call.callee.name, []).extend(caller)
-    pending = [name for name in callers if getattr(library.find(name), "assigns", False)]
-    names = set()
-    while pending:
-        names.add(name := pending.pop())
-        pending += callers.pop(name, [])
-    return names
 
 
 def ends_broken(body: syntax.Body) -> bool:

@@ -7,7 +7,8 @@ from attrs import define
 
 from nnefkit.grammar import syntax
 from nnefkit.grammar.source import Span
-from nnefkit.nnef.facts import Dialect, Fact
+from nnefkit.nnef.dialect import Dialect
+from nnefkit.nnef.facts import Fact
 from nnefkit.nnef.operation import Operation
 from nnefkit.nnef.signatures import Signature
 from nnefkit.nnef.values import Tensor, Value
@@ -77,7 +78,7 @@ class Definition(Protocol):
 
 
 @define
-class Quantization:
+class QuantEntry:
     """An entry of `graph.quant`, with its arguments evaluated."""
 
     algorithm: str
@@ -91,7 +92,7 @@ class Library(Protocol):
     @property
     def dialect(self) -> Dialect: ...
 
-    def in_dialect(self, dialect: Dialect) -> "Library": ...
+    def in_dialect(self, dialect: str) -> "Library": ...
 
     def load(self, registry: str) -> None:
         """Make a registry's operations known, or raise if there is none of that name."""
@@ -104,7 +105,7 @@ class Library(Protocol):
     def names(self) -> Iterable[str]: ...
 
     def why_unsupported(self, name: str) -> str | None:
-        """For an operation of a peer's that is left out on purpose, the reason."""
+        """For an operation of another tool's that is left out on purpose, the reason."""
 
     def operator(self, symbol: str, arity: int) -> str:
         """The operation that an operator stands for between tensors."""
@@ -115,15 +116,17 @@ class Library(Protocol):
 
     def variable(self, label: str, weight: "Weight") -> Operation: ...
 
+    def input(self, fact: Fact) -> Operation: ...
+
     def adapt(self, op: Operation, facts: Sequence[Fact]) -> Operation:
         """The operation to apply in place of `op` when some operands are quantized."""
 
-    def quantize(self, builder: "Builder", tensor: Tensor, entry: Quantization) -> Tensor:
+    def quantize(self, builder: "Builder", tensor: Tensor, entry: QuantEntry) -> Tensor:
         """Apply an entry to the tensor that the builder's current statement has just made."""
 
     def dump(self, op: Operation, operands: Sequence[Any]) -> Dumped: ...
 
-    def quantizations(self, op: Operation) -> Sequence[Quantization | None]:
+    def quantizations(self, op: Operation) -> Sequence[QuantEntry | None]:
         """The entries that `graph.quant` needs for an operation's results; may be empty."""
 
     def stored(self, op: Operation) -> "Mapping[str, Weight]":

@@ -7,7 +7,7 @@ import numpy as np
 from attrs import evolve, frozen
 
 from nnefkit.nnef import dims
-from nnefkit.nnef.dims import Symbols
+from nnefkit.nnef.dims import Dim, Symbols
 from nnefkit.nnef.facts import Array, DType, Fact, convert, settled
 
 if TYPE_CHECKING:
@@ -39,6 +39,12 @@ class Operation:
     """After each run, the first operand, a variable, takes the result as its content."""
     is_elementwise: ClassVar[bool] = False
     """Each item of a result depends only on the operands' items at its place, so it can stream."""
+    keeps_order: ClassVar[bool] = False
+    """The result holds the operand's items in the same order, in another shape or type at most."""
+    is_reshape: ClassVar[bool] = False
+    """Only the shape changes."""
+    is_product: ClassVar[bool] = False
+    """A product of matrices, or a convolution that runtimes compute as one."""
     runs_unbound: ClassVar[bool] = False
     """The kernel gives a meaning to symbols that have no value, so a run does not ask for them."""
 
@@ -67,6 +73,17 @@ class Operation:
     def run_on_dims(self, *args: Any, **kwargs: Any) -> Any:
         """The kernel for operands of which some are object arrays of `Dim`s, or None."""
         return self.run(*args) if self.moves_data else None
+
+    def multiply_adds(self, operands: Sequence[Fact], results: Sequence[Fact]) -> Dim | None:
+        """The cost of one run. None stands for that of the expansion, or for 0 without one."""
+        return None
+
+    def mixed_axes(self) -> Sequence[int] | None:
+        """The axes of the first operand across which it combines items; None if it does not say.
+
+        Along any other axis it treats each position by itself, and so it can stream.
+        """
+        return None
 
     def changed(self, **fields: Any) -> Self:
         return evolve(self, **fields)  # type: ignore[misc]
@@ -102,8 +119,19 @@ class Nested(Stateful[Carry]):
     """An operation around a graph. `step` gets a `RunBody` between the carry and the operands."""
 
     body: "Graph"
-    body_is_fragment: ClassVar[bool] = True
-    """False where the body lives in files of its own."""
+
+    @property
+    def folder(self) -> str | None:
+        """Where the body lies, if it has files of its own and is no fragment."""
+        return None
+
+    @property
+    def body_is_fragment(self) -> bool:
+        return self.folder is None
+
+    def step_count(self, inputs: Sequence[Fact]) -> Dim:
+        """How many times one run goes through the body."""
+        return 1
 
     def with_body(self, body: "Graph") -> Self:
         return self.changed(body=body)
@@ -140,7 +168,10 @@ class Literal(Operation):
 
 @frozen
 class Measure(Operation):
-    """Binds a symbol to an item of a tensor, for an attribute that is known only at run time."""
+    """An operation without a result.
+
+    It binds a symbol to an item of a tensor, for an attribute that is known only at run time.
+    """
 
     name = "measure"
     is_pure = False
@@ -156,6 +187,7 @@ class Convert(Operation):
     """A change of type that `Operation.conversions` asked for. Only plans hold it."""
 
     name = "convert"
+    keeps_order = True
     dtype: DType
 
     def infer(self, input: Fact) -> Fact:

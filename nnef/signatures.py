@@ -1,18 +1,22 @@
 """The typed signature of an operation or a fragment."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 from typing import Any
 
 from attrs import field, frozen
 
+from nnefkit.grammar import syntax
 from nnefkit.grammar.literals import spell_name
 from nnefkit.nnef.values import spell
 
 
 @frozen
 class Type:
-    """`kind` is "array", "tuple", "tensor", a type's name, "?", or "dim": an integer or symbol."""
+    """An NNEF type.
+
+    `kind` is "array", "tuple", "tensor", a type's name, "?", or "dim": an integer or symbol.
+    """
 
     kind: str
     items: "tuple[Type, ...]" = ()
@@ -72,8 +76,44 @@ class Signature:
     def is_generic(self) -> bool:
         return any(parameter.type.holds("?") for parameter in self.parameters + self.results)
 
+    def match(self, names: Iterable[str | None]) -> list[Parameter | None]:
+        """The parameter of each argument of a call, given its name or None if it is positional.
+
+        An argument that fits no parameter, or one that is taken already, has None.
+        """
+        free, matched = dict(self.by_name), []
+        for position, name in enumerate(names):
+            if name is None and position < len(self.parameters):
+                name = self.parameters[position].name
+            matched.append(None if name is None else free.pop(name, None))
+        return matched
+
+    def arguments_in(self, call: syntax.Call) -> dict[str, syntax.Argument]:
+        """The written arguments that fit a parameter, by its name."""
+        names = (argument.name.name if argument.name else None for argument in call.arguments)
+        return {p.name: a for p, a in zip(self.match(names), call.arguments, strict=True) if p}
+
     def __str__(self) -> str:
         default = f" = {self.generic_default}" if self.generic_default else ""
         generic = f"<?{default}>" if self.is_generic else ""
         parameters, results = (", ".join(map(str, p)) for p in (self.parameters, self.results))
         return f"fragment {spell_name(self.name)}{generic}({parameters}) -> ({results})"
+
+
+def signature_of(fragment: syntax.Fragment, default: Callable[[syntax.Syntax], Any]) -> Signature:
+    """What a fragment's heading declares, unchecked. `default` gives the value of a default."""
+
+    def parameter(declared: syntax.Parameter) -> Parameter:
+        value = declared.default and default(declared.default)
+        return Parameter(declared.name.name, type_of(declared.type), not declared.default, value)
+
+    return Signature(
+        fragment.name.name,
+        tuple(map(parameter, fragment.parameters)),
+        tuple(map(parameter, fragment.results)),
+        (fragment.generic or "").partition("=")[2] or None,
+    )
+
+
+def type_of(spec: syntax.TypeSpec) -> Type:
+    return Type(spec.kind, tuple([type_of(item) for item in spec.items]))

@@ -11,17 +11,9 @@ from attrs import define
 
 from nnefkit.grammar.errors import Error
 from nnefkit.grammar.literals import spell_name, spell_scalar, spell_string
+from nnefkit.nnef.dialect import Dialect
 from nnefkit.nnef.dims import Symbolic
-from nnefkit.nnef.facts import (
-    FLOAT32,
-    HIGHEST_RANK,
-    INT32,
-    INT64,
-    Array,
-    Dialect,
-    Fact,
-    dtype_named,
-)
+from nnefkit.nnef.facts import FLOAT32, HIGHEST_RANK, INT32, INT64, Array, Fact
 
 Value = Any
 _KINDS = {int: "integer", Symbolic: "integer", float: "scalar", bool: "logical", str: "string"}
@@ -55,7 +47,7 @@ def describe(value: Value) -> str:
         return f"a tensor<{value.fact.type_name}> ({value.fact})"
     if isinstance(value, list | tuple):
         kind = "an array" if isinstance(value, list) else "a tuple"
-        return f"{kind} of {len(value)} item{'s' * (len(value) != 1)}"
+        return f"{kind} of {len(value)} item{'' if len(value) == 1 else 's'}"
     return f"the {type_name(value)} {repr(value)[:40] if type(value) is not bool else spell(value)}"
 
 
@@ -97,18 +89,18 @@ def literal_fact(value: Value, dialect: Dialect) -> Fact | None:
         raise Error("the items of an array used as a tensor must have one type", "type")
     if Symbolic in kinds:
         return Fact(INT64, items.shape, None, True, True, items)
-    dtype = dtype_named(name, dialect)
-    if name == "integer" and (items.ndim or dialect == "khronos"):
+    dtype = dialect.dtype(name)
+    if name == "integer" and (items.ndim or not dialect.values_are_tensors):
         dtype = INT32 if _fits(items) else INT64
     with np.errstate(over="ignore"):
         array = items.astype(dtype)
-    tdim = dialect == "tract" and name == "integer" and not items.ndim
+    tdim = dialect.values_are_tensors and name == "integer" and not items.ndim
     return Fact(dtype, items.shape, None, tdim, True, array)
 
 
 def plain(value: Value) -> Value:
     """A tensor's content as a plain value, where it is known; anything else as it is."""
-    if isinstance(value, Tensor) and value.fact.value is not None and not value.fact.grid:
+    if isinstance(value, Tensor) and value.fact.value is not None and not value.fact.quantization:
         content = value.fact.value
         if content.dtype == FLOAT32:  # 0.1 stays 0.1, not 0.10000000149
             content = content.astype(str).astype(np.float64)

@@ -9,9 +9,10 @@ from nnefkit.grammar import syntax
 from nnefkit.grammar.errors import Error
 from nnefkit.grammar.suggestions import misspelt
 from nnefkit.nnef.builder import Builder
-from nnefkit.nnef.facts import Dialect, Fact
+from nnefkit.nnef.dialect import KHRONOS, dialect_named
+from nnefkit.nnef.facts import Fact
 from nnefkit.nnef.files.tensor_file import Weight
-from nnefkit.nnef.library import Definition, Dumped, Quantization
+from nnefkit.nnef.library import Definition, Dumped, QuantEntry
 from nnefkit.nnef.operation import Operation
 from nnefkit.nnef.values import Tensor
 from nnefkit.registry import graph_quant
@@ -20,7 +21,7 @@ from nnefkit.registry.graph_quant.wrappers import NAME_PREFIX
 from nnefkit.registry.registry import Registry
 from nnefkit.registry.standard import REGISTRY as STANDARD
 from nnefkit.registry.standard.joining import Stack
-from nnefkit.registry.standard.sources import Copy, Variable
+from nnefkit.registry.standard.sources import Copy, External, Variable
 
 BUILT_IN = (
     "tract_core",
@@ -43,14 +44,17 @@ _OPERATORS = {
 
 
 class Catalogue:
-    """Registries are imported when first needed, since declaring operations takes time."""
+    """All registries, under one dialect.
 
-    def __init__(self, dialect: Dialect = "khronos", registries: Iterable[Registry] = ()) -> None:
-        self.dialect = dialect
+    Registries are imported when first needed, since declaring operations takes time.
+    """
+
+    def __init__(self, dialect: str = KHRONOS, registries: Iterable[Registry] = ()) -> None:
+        self.dialect = dialect_named(dialect)
         self.own = tuple(registries)
         self._owners: dict[str, Registry] = dict.fromkeys(STANDARD.operations, STANDARD)
 
-    def in_dialect(self, dialect: Dialect) -> "Catalogue":
+    def in_dialect(self, dialect: str) -> "Catalogue":
         other = Catalogue(dialect, self.own)
         other._owners = dict(self._owners)
         return other
@@ -94,13 +98,22 @@ class Catalogue:
     def variable(self, label: str, weight: Weight) -> Operation:
         return Variable.holding(label, weight, self.dialect)
 
+    def input(self, fact: Fact) -> Operation:
+        is_plain = fact.dtype == self.dialect.dtype(fact.type_name) and not fact.quantization
+        if is_plain or not self.dialect.has_tract_extensions:
+            return External(dialect=self.dialect, generic=fact.type_name, shape=fact.shape)
+        types = import_module("nnefkit.registry.tract_core.types")  # slow, and seldom needed
+        return cast(
+            Operation, types.TypedExternal(shape=fact.shape, datum_type=types.full_type_name(fact))
+        )
+
     def adapt(self, op: Operation, facts: Sequence[Fact]) -> Operation:
         return graph_quant.adapt(op, facts, self.dialect)
 
-    def quantize(self, builder: Builder, tensor: Tensor, entry: Quantization) -> Tensor:
+    def quantize(self, builder: Builder, tensor: Tensor, entry: QuantEntry) -> Tensor:
         return graph_quant.quantize(builder, tensor, entry)
 
-    def quantizations(self, op: Operation) -> Sequence[Quantization | None]:
+    def quantizations(self, op: Operation) -> Sequence[QuantEntry | None]:
         return graph_quant.quantizations(op, self.dialect)
 
     def dump(self, op: Operation, operands: Sequence[Any]) -> Dumped:

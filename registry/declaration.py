@@ -36,7 +36,8 @@ class Primitive(Operation):
     """The base of every registered operation, compounds included.
 
     Fields are the attributes. The annotated parameters of `infer`, or of `expand` after its
-    builder, are the operands. An irregular operation overrides `deserialize` and `arguments`.
+    builder, are the operands. An irregular operation overrides the pair `deserialize` and `dump`,
+    or just their parts `fields_from` and `arguments`.
     """
 
     signature = _DerivedSignature()
@@ -46,8 +47,10 @@ class Primitive(Operation):
     generic_default: ClassVar[str | None] = None
     declaring: ClassVar[tuple[str, ...]] = ()
     """The arguments in which, as in an input's shape, tract takes a new name for a symbol."""
-    handles_grids: ClassVar[bool] = False
+    handles_quantized: ClassVar[bool] = False
     """`infer` and the kernel take quantized operands as they are."""
+    handles_grids: ClassVar[bool] = False
+    """The released name of `handles_quantized`. Setting either is enough."""
 
     def doc(self) -> str:
         return type(self).__doc__ or ""

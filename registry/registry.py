@@ -8,7 +8,10 @@ Entry = type[Primitive] | Primitive
 
 
 class Registry:
-    """`unsupported` gives, for each operation of a peer's that is left out, the reason."""
+    """A named set of operations.
+
+    `unsupported` gives, for each operation of another tool's that is left out, the reason.
+    """
 
     def __init__(
         self, name: str, operations: Iterable[Entry], unsupported: Mapping[str, str] | None = None

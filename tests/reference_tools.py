@@ -1,4 +1,4 @@
-"""Judging a conversion by the peer that it is for."""
+"""Judging a conversion by the target that it is for."""
 
 import tempfile
 from pathlib import Path
@@ -19,7 +19,7 @@ LOWERED = [
 ]
 
 
-def run_in_peer(model, inputs):
+def run_in_target(model, inputs):
     typed = {name: np.asarray(inputs[name], fact.dtype) for name, fact in model.inputs.items()}
     if model.dialect == "tract":
         return run_in_tract(model, typed)
@@ -38,11 +38,11 @@ def warned(model, target):
 
 
 def converted(model, target, inputs, atol=1e-5, run=True):
-    """The conversion, once nnefkit and the peer are seen to compute the same from it."""
+    """The conversion, once nnefkit and the target are seen to compute the same from it."""
     want, result = model.run(inputs), model.to_dialect(target)
     assert nnefkit.loads(result.dumps()).dialect == target
     assert_same(result.run(inputs), want, atol=atol)
     assert not warned(result, target)
     if run:
-        assert_same(run_in_peer(result, inputs), want, atol=atol)
+        assert_same(run_in_target(result, inputs), want, atol=atol)
     return result

@@ -221,7 +221,9 @@ def standard_graph(seed, dialect):
                 continue
             if result.ndim and 0 < prod(result.shape) < 3000:
                 break
-        if not np.abs(result).max() < 1e4:  # a window of padding alone; the peers' sums would vary
+        if (
+            not np.abs(result).max() < 1e4
+        ):  # a window of padding alone; the targets' sums would vary
             break
         lines, tensors, x, shape = more, tensors | draft.tensors, y, list(result.shape)
     return model, inputs

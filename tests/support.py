@@ -1,4 +1,4 @@
-"""Helpers that the tests share: small models, and the peers as judges."""
+"""Helpers that the tests share: small models, and the targets as judges."""
 
 import io
 import os

@@ -8,19 +8,23 @@ from typing import TYPE_CHECKING, Any
 from attrs import evolve
 
 from nnefkit.grammar.errors import Error
+from nnefkit.grammar.limits import deep_recursion
 from nnefkit.grammar.suggestions import misspelt
 from nnefkit.interpreter.reference import State
 from nnefkit.interpreter.runner import Runner
-from nnefkit.nnef import dims, rewriting
+from nnefkit.nnef import dims
 from nnefkit.nnef.blobs import Blob
 from nnefkit.nnef.deserializer.model import Elaboration, elaborate, properties
+from nnefkit.nnef.dialect import dialect_named
 from nnefkit.nnef.dumper.write_back import write
-from nnefkit.nnef.facts import Array, Dialect, Fact
+from nnefkit.nnef.facts import Array, Fact, shapes_differ
 from nnefkit.nnef.files import GRAPH, QUANT, Files, label_path
 from nnefkit.nnef.files.folders import StrPath, read_files
 from nnefkit.nnef.files.save import save_files
 from nnefkit.nnef.files.tensor_file import encode
 from nnefkit.nnef.graph import Graph
+from nnefkit.nnef.rewriting import Outcome, Rule
+from nnefkit.nnef.rewriting.symbols import bind
 from nnefkit.nnef.text_model import TextModel
 from nnefkit.registry.catalogue import Catalogue
 from nnefkit.registry.registry import Registry
@@ -35,15 +39,31 @@ MOST_RUNNERS = 4
 class Model:
     """An NNEF model. It never changes: every transformation returns a new one."""
 
-    def __init__(self, text: TextModel, report: Iterable[rewriting.Outcome] = ()) -> None:
+    def __init__(self, text: TextModel, report: Iterable[Outcome] = ()) -> None:
         self.text = text
         self._runners = lru_cache(MOST_RUNNERS)(self._new_runner)
         self.report = tuple(report)
         """For a result of `rewrite`: what it did at each place, or why it did nothing."""
 
+    @staticmethod
+    @deep_recursion
+    def from_graph(graph: Graph, comments: Mapping[str, str] | None = None) -> "Model":
+        """A model with new text for a graph. `comments` go above the tensors that they name."""
+        from nnefkit.nnef.dumper.new_model import files_for  # the formatter is slow to import
+
+        files = Files("", {}).changed(files_for(graph, comments))
+        model = Model(TextModel.parse(files, graph.library, graph.dialect))
+        written = (*model.graph.inputs, *model.graph.outputs)
+        for old, new in zip((*graph.inputs, *graph.outputs), written, strict=True):
+            if old.fact.dtype != new.fact.dtype or shapes_differ(old.fact.shape, new.fact.shape):
+                message = f"'{new.name}' is {old.fact}, but as text it would be {new.fact}"
+                raise Error(f"{message} in the {graph.dialect} dialect", "unwritable")
+        return model
+
     @property
-    def dialect(self) -> Dialect:
-        return self.text.library.dialect
+    def dialect(self) -> str:
+        """Either "khronos" or "tract"."""
+        return self.text.library.dialect.name
 
     @cached_property
     def elaboration(self) -> Elaboration:
@@ -51,8 +71,8 @@ class Model:
 
     @cached_property
     def graph(self) -> Graph:
-        """The flat graph. Raises the model's first fault, if it has one."""
-        return self.elaboration.sound_graph()
+        """The flat graph. Raises the model's first error, if it has one."""
+        return self.elaboration.valid_graph()
 
     @property
     def inputs(self) -> dict[str, Fact]:
@@ -100,43 +120,67 @@ class Model:
         """Write a folder, or an archive if the path ends in `.tar`, `.tgz` or `.tar.gz`."""
         save_files(self.text.files, path)
 
+    @deep_recursion
     def flatten(self) -> "Model":
         """The model with its fragments inlined and every statement written by a dumper."""
         return Model(write(self.text, self.graph, self.graph, lambda statement: False))
 
+    @deep_recursion
     def bind(self, /, **symbols: int) -> "Model":
         """The model with some symbols replaced by numbers."""
         from nnefkit.registry.tract_core.retyping import with_types_kept  # slow to import
 
-        known = {*self.elaboration.symbols, *rewriting.symbols_of(self.graph)}
+        known = {*self.elaboration.symbols, *self.graph.symbols()}
         for name, value in symbols.items():
             if name not in known:
                 raise misspelt(f"the model has no symbol '{name}'", "symbol", name, known)
             if not isinstance(value, Integral) or not 0 <= int(value) < 2**63:
                 raise Error(f"{name} must be a whole number, 0 or more, not {value!r}", "symbol")
-        bound = rewriting.bind(self.graph, {name: int(value) for name, value in symbols.items()})
+        bound = bind(self.graph, {name: int(value) for name, value in symbols.items()})
         return Model(write(self.text, self.graph, with_types_kept(bound)))
 
     # These import on first use: checking or running a model should not wait for them.
 
-    def edit(self) -> "Editor":
+    def edit(self) -> "Editor[Model]":
         """Start a chain of edits; its `finish` gives the new model."""
         from nnefkit.editing import Editor
 
         return Editor(self)
 
-    def to_dialect(self, dialect: Dialect) -> "Model":
-        """The same numbers in the other dialect, as its peer reads it. Raises if that cannot be."""
+    @deep_recursion
+    def to_dialect(self, dialect: str) -> "Model":
+        """The same numbers in the other dialect, as its own tool reads it.
+
+        Raises if that cannot be.
+        """
         from nnefkit.conversion import to_dialect
 
-        return Model(to_dialect(self.text, self.graph, checked_dialect(dialect)))
+        return Model(to_dialect(self.text, self.graph, dialect_named(dialect)))
 
-    def rewrite(self, name: str) -> "Model":
-        """Apply "lower", "expand-rnn" or "fuse-lstm". The result's `report` says what happened."""
+    @deep_recursion
+    def rewrite(self, name: str | Rule | Iterable[str | Rule], *, repeat: bool = False) -> "Model":
+        """Apply "lower", "expand-rnn", "fuse-lstm", a `Rule`, or a list of those in order.
+
+        Neighbouring rules share one pass. With `repeat`, what they build is offered to them again.
+        The result's `report` says what happened.
+        """
         from nnefkit.rewrites.by_name import apply_rewrite
 
-        return Model(*apply_rewrite(name, self.text, self.graph))
+        steps: list[str | list[Rule]] = []
+        for step in [name] if isinstance(name, str) or not isinstance(name, Iterable) else name:
+            if not isinstance(step, str | Rule):
+                raise Error(f"a rewrite is a name or a Rule, not {step!r}", "usage")
+            if isinstance(step, Rule) and steps and isinstance(steps[-1], list):
+                steps[-1].append(step)
+            else:
+                steps.append([step] if isinstance(step, Rule) else step)
+        model = Model(self.text) if not steps else self
+        for count, rules in enumerate(steps):
+            text, outcomes = apply_rewrite(rules, model.text, model.graph, repeat)
+            model = Model(text, [*(model.report if count else ()), *outcomes])
+        return model
 
+    @deep_recursion
     def pulsify(self, symbol: str | None = None, pulse: int = 1) -> "Model":
         """A model in tract's dialect that takes `pulse` frames of the axis `symbol` at each run."""
         from nnefkit.streaming import pulsify
@@ -170,7 +214,7 @@ class Model:
 
 
 class Session:
-    """Runs a model again and again, carrying the state of scans, norms and updated variables."""
+    """A series of runs that carries the state of scans, norms and updated variables."""
 
     def __init__(self, model: Model) -> None:
         self.model = model
@@ -188,17 +232,15 @@ class Session:
         return other
 
 
-def load(
-    path: StrPath, dialect: Dialect | None = None, registries: Iterable[Registry] = ()
-) -> Model:
-    """Read a folder, a `graph.nnef` or an archive. Only faults of container or syntax raise."""
+def load(path: StrPath, dialect: str | None = None, registries: Iterable[Registry] = ()) -> Model:
+    """Read a folder, a `graph.nnef` or an archive. Only errors of container or syntax raise."""
     return open_files(read_files(path), dialect, registries)
 
 
 def loads(
     text: str,
     tensors: Mapping[str, Any] | None = None,
-    dialect: Dialect | None = None,
+    dialect: str | None = None,
     registries: Iterable[Registry] = (),
     quantization: str | None = None,
 ) -> Model:
@@ -212,12 +254,6 @@ def loads(
     return open_files(Files("", {}).changed(contents), dialect, registries)
 
 
-def open_files(files: Files, dialect: Dialect | None, registries: Iterable[Registry] = ()) -> Model:
-    chosen = None if dialect is None else checked_dialect(dialect)
+def open_files(files: Files, dialect: str | None, registries: Iterable[Registry] = ()) -> Model:
+    chosen = None if dialect is None else dialect_named(dialect)
     return Model(TextModel.parse(files, Catalogue(registries=registries), chosen))
-
-
-def checked_dialect(dialect: Dialect) -> Dialect:
-    if dialect not in ("khronos", "tract"):
-        raise Error(f"the dialect is 'khronos' or 'tract', not {dialect!r}", "usage")
-    return dialect

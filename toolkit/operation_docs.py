@@ -3,11 +3,12 @@
 import textwrap
 from collections.abc import Iterable, Iterator
 
+from nnefkit.grammar.edits import INDENT
 from nnefkit.grammar.errors import Error
-from nnefkit.grammar.formatter.line_breaks import INDENT, WIDTH
+from nnefkit.grammar.formatter.line_breaks import WIDTH
 from nnefkit.grammar.suggestions import misspelt
+from nnefkit.nnef.dialect import registry_line
 from nnefkit.nnef.signatures import Signature
-from nnefkit.nnef.text_model import registry_line
 from nnefkit.registry.catalogue import BUILT_IN, Catalogue
 from nnefkit.registry.registry import Registry
 from nnefkit.registry.standard import REGISTRY as STANDARD
@@ -42,7 +43,7 @@ def explanation(signature: Signature) -> list[str]:
     optional = [f"`{p.name}`" for p in signature.parameters if not p.required and p.default is None]
     if optional:
         facts.append(f"{_listed(optional, 'and')} may be left out.")
-    return paragraphs + [textwrap.fill(" ".join(facts), WIDTH)] * bool(facts)
+    return paragraphs + ([textwrap.fill(" ".join(facts), WIDTH)] if facts else [])
 
 
 def describe(name: str) -> str:
@@ -51,7 +52,7 @@ def describe(name: str) -> str:
     for registry in registries:
         if name in registry.operations:
             signature = registry.operations[name].signature
-            needs = [f"Needs `{registry_line(registry.name)}`"] * (registry is not STANDARD)
+            needs = [f"Needs `{registry_line(registry.name)}`"] if registry is not STANDARD else []
             return "\n\n".join([declaration(signature), *explanation(signature), *needs])
         if name in registry.unsupported:
             raise Error(f"{name} is not supported: {registry.unsupported[name]}", "unsupported")

@@ -6,7 +6,8 @@ from nnefkit.grammar import syntax
 from nnefkit.grammar.errors import Error
 from nnefkit.grammar.formatter.line_breaks import Page
 from nnefkit.grammar.formatter.words import Phrase, Word, phrases
-from nnefkit.grammar.parser import collector_paused, parse, parse_quantization
+from nnefkit.grammar.limits import building_trees
+from nnefkit.grammar.parser import parse, parse_quantization
 from nnefkit.grammar.source import BYTE_ORDER_MARK, Source
 
 Parsed = syntax.Document | syntax.QuantDocument
@@ -22,13 +23,13 @@ def format_quantization(source: Source) -> str:
 
 
 def _formatted(source: Source, read: Callable[[Source], Parsed]) -> str:
-    with collector_paused():
+    with building_trees():
         before = read(source)
-        mark = BYTE_ORDER_MARK * source.text.startswith(BYTE_ORDER_MARK)
+        mark = BYTE_ORDER_MARK if source.text.startswith(BYTE_ORDER_MARK) else ""
         text = mark + "".join(line + source.newline for line in _lines(source.text))
         if text != source.text and not _says_the_same(before, Source(source.name, text), read):
             message = "formatting would change what this file says, so it is left as it is"
-            raise Error(f"{message}; this is a fault in nnefkit", "format", path=source.name)
+            raise Error(f"{message}; this is an error in nnefkit", "format", path=source.name)
         return text
 
 

@@ -2,10 +2,10 @@
 
 from itertools import accumulate, pairwise
 
+from nnefkit.grammar.edits import INDENT
 from nnefkit.grammar.formatter.words import BLANK_LINE, ENDLESS, UNBREAKABLE, Brackets, Phrase, Word
 
 WIDTH = 100
-INDENT = "    "
 
 
 class Page:

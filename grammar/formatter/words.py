@@ -27,7 +27,10 @@ _EXTENSION_START = re.compile(r"extension\s+(\w+)(\s*)")
 
 @define
 class Word:
-    """`above` holds lines of comment, and blank ones. A line breaks at its lowest `joint` first."""
+    """A token, with its comments.
+
+    `above` holds lines of comment, and blank ones. A line breaks at its lowest `joint` first.
+    """
 
     text: str
     spaced: bool
@@ -42,7 +45,7 @@ class Word:
 
 @define
 class Brackets:
-    """Each item but the last ends with its comma."""
+    """A bracketed list of phrases. Each item but the last ends with its comma."""
 
     opener: Word
     items: "list[Phrase]" = Factory(lambda: [[]])
@@ -62,7 +65,7 @@ Phrase = list[Word | Brackets]
 
 
 def phrases(text: str) -> Iterator[Phrase]:
-    """The statements, headings and braces of a sound text, and last an empty word for its end."""
+    """The statements, headings and braces of a valid text, and last an empty word for its end."""
     phrase: Phrase = []
     opened: list[Brackets] = []
     for word in _words(text):
@@ -100,7 +103,7 @@ def _words(text: str) -> list[Word]:
             if words and not breaks and not above and not words[-1].after:
                 words[-1].after = comment.text.rstrip(" \t")
             else:
-                above += [BLANK_LINE] * (breaks > 1) + [comment.text.rstrip(" \t")]
+                above += ([BLANK_LINE] if breaks > 1 else []) + [comment.text.rstrip(" \t")]
             end = comment.end
         comments.clear()
         if token.start_pos - end > 1 and len(LINE_END.findall(text, end, token.start_pos)) > 1:
@@ -125,7 +128,10 @@ def _keep_sign_apart(words: list[Word], text: str, end: int) -> None:
 
 
 class _Speller:
-    """Tells from the words so far what each token is, and whether a space comes before it."""
+    """A maker of words from tokens.
+
+    It tells from the words so far what each token is, and whether a space comes before it.
+    """
 
     def __init__(self) -> None:
         self.previous = ";"
@@ -171,4 +177,4 @@ def _tidied(token: Token, text: str) -> str:
 
 
 def _single_spaced(start: re.Match[str]) -> str:
-    return f"extension {start[1]}" + " " * bool(start[2])
+    return f"extension {start[1]}" + (" " if start[2] else "")

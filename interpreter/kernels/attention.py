@@ -70,7 +70,10 @@ def attention(site: Site, op: Attention) -> Kernel:
 
 
 class _Blocks:
-    """Subtracting the largest score only keeps powers in range, so it waits until needed."""
+    """Attention, computed block by block.
+
+    Subtracting the largest score only keeps powers in range, so it waits until needed.
+    """
 
     def __init__(self, op: Attention, keys: int, masked: bool) -> None:
         self.op = op

@@ -52,7 +52,7 @@ class Convolution(Operation):
 
 
 class Bias:
-    """Adds a value to each channel. numpy is slow on short rows, so it takes several as one."""
+    """A value to add to each channel. numpy is slow on short rows, so it takes several as one."""
 
     def __init__(self, values: Array) -> None:
         self._values = values.astype(FLOAT32) if values.any() else None

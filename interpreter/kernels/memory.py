@@ -90,7 +90,10 @@ def shared(array: Array) -> Array:
 
 
 class Layout:
-    """`order` lists an array's axes from the largest stride down; `back` undoes that order."""
+    """The order of an array's axes in memory.
+
+    `order` lists an array's axes from the largest stride down; `back` undoes that order.
+    """
 
     def __init__(self, order: Sequence[int]) -> None:
         self.order = tuple(order)

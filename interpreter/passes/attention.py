@@ -9,7 +9,8 @@ from nnefkit.interpreter.kernels.attention import Attention
 from nnefkit.interpreter.kernels.elementwise import FEWEST_ITEMS
 from nnefkit.interpreter.passes.activations import scaled
 from nnefkit.interpreter.passes.simplify import reshaped, transposed
-from nnefkit.interpreter.program import Program, Rules, shape_of
+from nnefkit.interpreter.program import Program, Rules, inner, shape_of
+from nnefkit.nnef import patterns
 from nnefkit.nnef.facts import BOOL, FLOAT32, Array
 from nnefkit.nnef.graph import Node
 from nnefkit.nnef.values import Tensor
@@ -22,6 +23,14 @@ _FEWEST_QUERIES = 8
 _LEAST_SCALE, _GREATEST_SCALE = 1e-6, 1e3
 
 
+_PRODUCT = inner(MatMul, "q", "k", name="node")
+_WEIGHTS = inner(
+    Softmax,
+    patterns.either(inner(ADD, "scores", "mask", commutes=True), "scores"),
+    where=lambda node: node.op == Softmax(axes=(node.output.fact.rank - 1,)),
+)
+
+
 def _pays(q: Tensor, keys: int, scale: float) -> bool:
     *heads, queries, _ = shape_of(q)
     is_large = queries >= _FEWEST_QUERIES and prod(heads) * queries * keys >= FEWEST_ITEMS
@@ -32,17 +41,14 @@ def _spelt_out(program: Program, node: Node) -> Node | None:
     if node.op != MatMul():
         return None
     weights, v = node.inputs
-    rank, softmax = weights.fact.rank, program.private(weights, Softmax)
-    if not softmax or softmax.op != Softmax(axes=(rank - 1,)):
-        return None
-    total = program.private(softmax.inputs[0], ADD)
-    for scores, *mask in (total.inputs, total.inputs[::-1]) if total else (softmax.inputs,):
-        scores, scale = scaled(program, scores)
-        product = program.private(scores, MatMul)
+    rank = weights.fact.rank
+    for found in patterns.matches(program, _WEIGHTS, weights):
+        scores, scale = scaled(program, found["scores"])
+        product = patterns.match(program, _PRODUCT, scores)
         if not product or scores.fact != weights.fact:
             continue
-        (q, k), op = product.inputs, product.op
-        assert isinstance(op, MatMul)
+        q, k, op = product["q"], product["k"], product["node"].op
+        mask = [found["mask"]] if "mask" in found else []
         stacks = {shape_of(tensor)[:-2] for tensor in (q, k, v)}
         if op.transposeA or len(stacks) > 1 or not _pays(q, shape_of(v)[-2], scale):
             continue

@@ -6,8 +6,8 @@ import numpy as np
 
 from nnefkit.grammar.limits import current_limits
 from nnefkit.interpreter.kernels.conv_common import Convolution
-from nnefkit.interpreter.program import Program, Rules, shape_of
-from nnefkit.nnef import dims
+from nnefkit.interpreter.program import Program, Rules, inner, shape_of
+from nnefkit.nnef import dims, patterns
 from nnefkit.nnef.facts import FLOAT32, Array
 from nnefkit.nnef.graph import Node
 from nnefkit.nnef.values import Tensor
@@ -19,6 +19,9 @@ from nnefkit.registry.standard.convolution import Conv
 _GREATEST_FOLDED = 1e12
 # The fast kernels make the whole border, even where strides skip nearly all of it.
 _MOST_BORDER_UNREAD = 16
+_FUSED = patterns.either(
+    inner(Convolution, "x", name="conv"), inner(Convolution, "x", "residual", name="conv")
+)
 
 
 def _start(program: Program, node: Node) -> Node | None:
@@ -51,9 +54,10 @@ def _start(program: Program, node: Node) -> Node | None:
 def _absorb(program: Program, node: Node) -> Node | None:
     op, inputs = node.op, node.inputs
     for result, *other in (inputs, inputs[::-1]) if op is ADD or op is MUL else (inputs,):
-        conv = program.private(result, Convolution)
-        if not conv or result.fact != node.output.fact:
+        found = patterns.match(program, _FUSED, result)
+        if not found or result.fact != node.output.fact:
             continue
+        conv = found["conv"]
         fused, operands = conv.op, conv.operands
         assert isinstance(fused, Convolution)
         if type(op) is Relu or op is MIN or op is MAX:

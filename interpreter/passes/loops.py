@@ -4,7 +4,7 @@ from math import prod
 
 import numpy as np
 
-from nnefkit.interpreter.passes.simplify import RESHAPES, reshaped, transposed
+from nnefkit.interpreter.passes.simplify import reshaped, transposed
 from nnefkit.interpreter.program import Program, shape_of
 from nnefkit.nnef.facts import FLOAT32, Array
 from nnefkit.nnef.graph import Node
@@ -29,7 +29,7 @@ def hoist_products(outer: Program, scan: Node, body: Program) -> None:
     room = _MOST_ITEMS_HOISTED
 
     def source_of(tensor: Tensor) -> tuple[Tensor, Scanned] | None:
-        while (node := body.producers.get(tensor)) and type(node.op) in RESHAPES:
+        while (node := body.producers.get(tensor)) and node.op.is_reshape:
             tensor = node.inputs[0]
         found = scanned.get(tensor)
         return found if found and shape_of(found[0])[found[1].axis] >= _FEWEST_STEPS else None
@@ -60,8 +60,8 @@ def hoist_products(outer: Program, scan: Node, body: Program) -> None:
             return None
         matrix = body.constants[weights].reshape(shape_of(weights)[-2:])
         matrix = matrix.T if op.transposeB else matrix
-        joint, parts = body.private(x, Concat), [x]
-        if joint and joint.op == Concat(axis=x.fact.rank - 1):
+        joint, parts = body.producers.get(x), [x]
+        if joint and joint.op == Concat(axis=x.fact.rank - 1) and body.has_one_reader(x):
             parts = joint.inputs
         sources = [source for part in parts if (source := source_of(part))]
         items = sum(prod(shape_of(node.output)) * shape_of(t)[port.axis] for t, port in sources)

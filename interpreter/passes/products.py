@@ -5,7 +5,8 @@ from math import prod
 import numpy as np
 
 from nnefkit.interpreter.passes.simplify import reshaped, transposed
-from nnefkit.interpreter.program import Program, Rules, shape_of
+from nnefkit.interpreter.program import Program, Rules, inner, shape_of
+from nnefkit.nnef import patterns
 from nnefkit.nnef.facts import FLOAT32
 from nnefkit.nnef.graph import Node
 from nnefkit.nnef.operation import Convert
@@ -16,6 +17,7 @@ from nnefkit.registry.standard.products import MatMul
 from nnefkit.registry.tract_core.einsum import Einsum
 
 _MOST_WEIGHTS_WIDENED = 1 << 24
+_BIASED = patterns.op(ADD, inner(MatMul, "a", "b"), "bias")
 
 
 def _einsum_as_matmul(program: Program, node: Node) -> Tensor | None:
@@ -70,10 +72,8 @@ def _widen_weights(program: Program, node: Node) -> Node | None:
 
 def _drop_zero_bias(program: Program, node: Node) -> Tensor | None:
     """Adding 0 changes only -0, which a sum that starts from 0 never is."""
-    if node.op is not ADD or program.scalar(node.inputs[1]) != 0:
-        return None
-    product = program.private(node.inputs[0], MatMul)
-    is_sum = product and min(shape_of(product.inputs[1])[-2:]) > 1
+    found = patterns.match(program, _BIASED, node.output)
+    is_sum = found and program.scalar(found["bias"]) == 0 and min(shape_of(found["b"])[-2:]) > 1
     return node.inputs[0] if is_sum and node.inputs[0].fact == node.output.fact else None
 
 

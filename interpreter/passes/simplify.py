@@ -1,17 +1,11 @@
 """Drops steps that change nothing, and spells others more cheaply."""
 
-from nnefkit.interpreter.program import Program, Rules, shape_of
+from nnefkit.interpreter.program import ANY, Program, Rules, shape_of
 from nnefkit.nnef.graph import Node
-from nnefkit.nnef.operation import Convert
 from nnefkit.nnef.values import Tensor
 from nnefkit.registry.standard.binary import MUL, POW
-from nnefkit.registry.standard.shapes import Reshape, Squeeze, Tile, Transpose, Unsqueeze
-from nnefkit.registry.standard.sources import Cast, Copy
+from nnefkit.registry.standard.shapes import Reshape, Tile, Transpose
 from nnefkit.registry.standard.unary import SQR
-from nnefkit.registry.tract_core.types import TypedCast
-
-RESHAPES = (Reshape, Squeeze, Unsqueeze)
-_IDLE_BETWEEN_EQUAL_FACTS = (*RESHAPES, Tile, Copy, Cast, TypedCast, Convert)
 
 
 def reshaped(program: Program, tensor: Tensor, shape: tuple[int, ...]) -> Tensor:
@@ -27,14 +21,13 @@ def transposed(program: Program, tensor: Tensor, order: list[int]) -> Tensor:
 
 
 def _drop_idle(program: Program, node: Node) -> Tensor | None:
-    if type(node.op) in _IDLE_BETWEEN_EQUAL_FACTS and node.inputs[0].fact == node.output.fact:
-        return node.inputs[0]
-    return None
+    may_be_idle = node.op.keeps_order or type(node.op) is Tile
+    return node.inputs[0] if may_be_idle and node.inputs[0].fact == node.output.fact else None
 
 
 def _join_reshapes(program: Program, node: Node) -> Node | None:
-    first = program.producers.get(node.inputs[0])
-    if first and {type(first.op), type(node.op)} <= {*RESHAPES} and first not in program.irregular:
+    first = program.producers.get(node.inputs[0]) if node.op.is_reshape else None
+    if first and first.op.is_reshape and first not in program.unoptimizable:
         return program.replacing(node, Reshape(shape=shape_of(node.output)), *first.operands)
     return None
 
@@ -46,7 +39,7 @@ def _join_transposes(program: Program, node: Node) -> Node | Tensor | None:
     if list(order) == sorted(order):
         return node.inputs[0]
     first = program.producers.get(node.inputs[0])
-    if not first or type(first.op) is not Transpose or first in program.irregular:
+    if not first or type(first.op) is not Transpose or first in program.unoptimizable:
         return None
     before = first.op.order(len(order))
     joined = Transpose(axes=tuple(before[axis] for axis in order))
@@ -65,8 +58,7 @@ def _multiply_for_power(program: Program, node: Node) -> Node | None:
 
 
 RULES: Rules = {
-    **{kind.name: [_drop_idle] for kind in _IDLE_BETWEEN_EQUAL_FACTS},
-    **{kind.name: [_drop_idle, _join_reshapes] for kind in RESHAPES},
+    ANY: [_drop_idle, _join_reshapes],
     Transpose.name: [_join_transposes],
     POW.name: [_multiply_for_power],
 }

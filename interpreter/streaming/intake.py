@@ -35,7 +35,10 @@ class Position:
 
 
 class Intake:
-    """`axes` gives the time axis of each input that has one."""
+    """A checker of the frames that a caller pushes.
+
+    `axes` gives the time axis of each input that has one.
+    """
 
     def __init__(self, inputs: tuple[Tensor, ...], axes: Mapping[str, int]) -> None:
         self.inputs, self.axes = inputs, axes

@@ -9,9 +9,9 @@ from nnefkit.nnef.dims import Dim
 from nnefkit.nnef.facts import Fact
 from nnefkit.nnef.graph import Graph, Node, as_results, map_operands, needed_nodes
 from nnefkit.nnef.operation import Literal, Nested, Operation
-from nnefkit.nnef.rewriting import Copier
+from nnefkit.nnef.rewriting.copier import Copier
 from nnefkit.nnef.values import Tensor
-from nnefkit.registry.tract_core.operands import cast
+from nnefkit.registry import emit
 
 Result = Flow | Tensor | Refusal
 """What stands for a tensor of the source. A refusal counts only once the tensor is needed."""
@@ -84,7 +84,9 @@ class Pulser(Copier):
     ) -> tuple[Any, ...]:
         """A node's operands, or their stand-ins, in the types in which it computes."""
         types = iter(node.conversions or [tensor.fact for tensor in node.inputs])
-        return map_operands(lambda t: cast(self, stand_in(t), next(types).dtype), node.operands)
+        return map_operands(
+            lambda t: emit.cast(self, stand_in(t), next(types).dtype), node.operands
+        )
 
     def applied(
         self, node: Node, op: Operation, given: Mapping[Tensor, Tensor] | None = None

@@ -16,7 +16,7 @@ from nnefkit.nnef import dims
 from nnefkit.nnef.facts import INT64, Array, Fact
 from nnefkit.nnef.graph import Graph, Node
 from nnefkit.nnef.operation import Stateful
-from nnefkit.nnef.rewriting import bind
+from nnefkit.nnef.rewriting.symbols import bind
 from nnefkit.nnef.values import Tensor
 from nnefkit.registry.tract_pulse.delay import frames_of
 from nnefkit.registry.tract_pulse.padding import Progress, PulsePad
@@ -69,9 +69,10 @@ Chunks = dict[str, Array]
 
 
 class Feeder:
-    """Advances a `Position`, by multiples of `batch` of the engine's pulses.
+    """A driver of one pulsed graph.
 
-    `whole` is the graph from which the engine's was derived.
+    It advances a `Position`, by multiples of `batch` of the engine's pulses. `whole` is the graph
+    from which the engine's was derived.
     """
 
     def __init__(self, whole: Graph, engine: Engine, batch: int) -> None:

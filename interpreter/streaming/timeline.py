@@ -17,11 +17,11 @@ _LONGEST_PERIOD = 2**16
 
 
 class Refusal(Exception):
-    """Raised by a rule with the reason why its node cannot stream."""
+    """The exception by which a rule says why its node cannot stream."""
 
 
 class Indivisible(Exception):
-    """Raised by a rule that needs a pulse `factor` times as long."""
+    """The exception by which a rule asks for a pulse `factor` times as long."""
 
     def __init__(self, factor: int) -> None:
         self.factor = factor

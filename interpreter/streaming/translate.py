@@ -3,7 +3,7 @@
 from attrs import frozen
 
 from nnefkit.grammar.errors import Error
-from nnefkit.grammar.parser import collector_paused
+from nnefkit.grammar.limits import building_trees
 from nnefkit.grammar.suggestions import misspelt
 from nnefkit.interpreter.streaming.pulser import Pulser
 from nnefkit.interpreter.streaming.rules import rule_for
@@ -62,7 +62,7 @@ def any_pulses(graph: Graph, symbol: str) -> Pulsed:
 
 def _pulsed(graph: Graph, time: Timeline, settle: bool) -> Pulsed:
     g = Pulser(graph, time, rule_for)
-    with collector_paused():
+    with building_trees():
         g.translate()
         outputs = {t.name: _output(g, t, settle) for t in dict.fromkeys(graph.outputs)}
         inputs = {t.name: g.flows[t] for t in graph.inputs if t in g.flows}
@@ -71,7 +71,7 @@ def _pulsed(graph: Graph, time: Timeline, settle: bool) -> Pulsed:
 
 
 def _output(g: Pulser, tensor: Tensor, settle: bool) -> Flow:
-    reason = _objection(g, tensor)
+    reason = _reason_against(g, tensor)
     if reason:
         error = Error(f"the output '{tensor.name}' cannot stream: {reason}", "streaming")
         raise g.source.producers[tensor].origin.locate(error)
@@ -80,7 +80,7 @@ def _output(g: Pulser, tensor: Tensor, settle: bool) -> Flow:
     return flow
 
 
-def _objection(g: Pulser, output: Tensor) -> str | None:
+def _reason_against(g: Pulser, output: Tensor) -> str | None:
     if output not in g.flows:
         return str(g.withheld.get(output, "it has no time axis"))
     told = dims.symbols_in(dim for tensor in g.source.inputs for dim in tensor.fact.shape)

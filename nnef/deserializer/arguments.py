@@ -10,12 +10,13 @@ from itertools import product
 from attrs import define, evolve
 
 from nnefkit.grammar.errors import Diagnostic, Error, Fix
-from nnefkit.grammar.recovery import MOST_ERRORS
+from nnefkit.grammar.limits import MOST_ERRORS
 from nnefkit.grammar.source import Span
 from nnefkit.grammar.suggestions import misspelt, nearest, suggesting
 from nnefkit.grammar.syntax import TYPE_NAMES
 from nnefkit.nnef import dims
 from nnefkit.nnef.builder import Builder
+from nnefkit.nnef.dialect import Dialect
 from nnefkit.nnef.dims import Symbolic
 from nnefkit.nnef.graph import flat
 from nnefkit.nnef.signatures import Parameter, Signature, Type
@@ -24,7 +25,7 @@ from nnefkit.nnef.values import Tensor, Value, describe, plain, spell, type_name
 
 @define
 class Argument:
-    """`role` is what messages call it, if not by its parameter's name."""
+    """An argument of a call. `role` is what messages call it, if not by its parameter's name."""
 
     name: str | None
     value: Value
@@ -35,18 +36,18 @@ class Argument:
 def match_arguments(
     signature: Signature,
     arguments: Sequence[Argument],
-    strict: bool,
+    dialect: Dialect,
     report: Callable[[Diagnostic], None],
 ) -> dict[str, Argument]:
-    """The arguments by parameter name. What tract ignores is, unless `strict`, a warning.
+    """The arguments by parameter name. What tract ignores is a warning in its dialect.
 
-    The first fault is raised; any other goes to `report`, as warnings do.
+    The first problem is raised; any other goes to `report`, as warnings do.
     """
-    faults: list[Error] = []
+    errors: list[Error] = []
 
     def refuse(error: Error) -> None:
-        if strict:
-            faults.append(error)
+        if dialect.checks_types:
+            errors.append(error)
             return
         message = f"{error.message} (tract ignores the argument)"
         report(evolve(error.diagnostic, message=message, severity="warning"))
@@ -54,37 +55,38 @@ def match_arguments(
     callee, parameters = signature.name, signature.parameters
     matched: dict[str, Argument] = {}
     after_named = False
-    for position, argument in enumerate(arguments):
+    for position, parameter in enumerate(signature.match([a.name for a in arguments])):
+        argument = arguments[position]
         name, span = argument.name, argument.span
         if name is not None:
             after_named = True
-            if name not in signature.by_name:
-                refuse(_unknown_argument(signature, name, span))
-            elif name in matched:
+            if parameter:
+                matched[name] = argument
+            elif name in signature.by_name:
                 refuse(Error(f"'{name}' is given twice", "argument", span))
             else:
-                matched[name] = argument
+                refuse(_unknown_argument(signature, name, span))
         elif after_named:
-            faults.append(
+            errors.append(
                 Error("a positional argument cannot follow a named one", "argument", span)
             )
             break
         elif position > len(parameters):
             continue
         elif position == len(parameters):
-            count = f"{len(parameters)} argument{'s' * (len(parameters) != 1)}"
+            count = f"{len(parameters)} argument{'' if len(parameters) == 1 else 's'}"
             refuse(Error(f"{callee} takes {count}, but gets {len(arguments)}", "argument", span))
-        elif strict and not parameters[position].is_operand:
-            faults.append(_unnamed_attribute(signature, position, arguments))
+        elif dialect.checks_types and not parameters[position].is_operand:
+            errors.append(_unnamed_attribute(signature, position, arguments))
             break
         else:
             matched[parameters[position].name] = argument
-        if len(faults) >= MOST_ERRORS:
+        if len(errors) >= MOST_ERRORS:
             break
-    if faults:
-        for fault in faults[1:]:
-            report(fault.diagnostic)
-        raise faults[0]
+    if errors:
+        for problem in errors[1:]:
+            report(problem.diagnostic)
+        raise errors[0]
     if len(matched) < len(parameters):
         missing = [p for p in parameters if p.required and p.name not in matched]
         if missing:
@@ -125,10 +127,11 @@ class _Mismatch(Exception):
 
 
 class Coercion:
-    """Brings the arguments of one call to their parameters' types, and deduces its `?`.
+    """A converter of one call's arguments.
 
-    For an operation, arrays of attributes become tuples and a tensor's known content serves as
-    an attribute. For a fragment, arrays stay arrays.
+    It brings the arguments of one call to their parameters' types, and deduces its `?`. For an
+    operation, arrays of attributes become tuples and a tensor's known content serves as an
+    attribute. For a fragment, arrays stay arrays.
     """
 
     def __init__(
@@ -136,12 +139,12 @@ class Coercion:
     ) -> None:
         self.builder = builder
         self.signature = signature
-        self.strict = builder.dialect == "khronos"
+        self.dialect = builder.dialect
         self.frozen = frozen
         self.guessing = False
         if generic is not None and generic not in TYPE_NAMES:
             raise not_a_type(generic)
-        if generic is not None and self.strict and not signature.is_generic:
+        if generic is not None and self.dialect.checks_types and not signature.is_generic:
             raise Error(f"{signature.name} is not generic; remove <{generic}>", "type")
         self.generic = generic or signature.generic_default
 
@@ -176,21 +179,23 @@ class Coercion:
             return self._tensor(value, wanted)
         if type(value) is int and kind in ("integer", "dim"):  # by far the commonest attribute
             return value
-        if type(value) is Tensor and not self.strict and not wanted.holds("tensor"):
+        if type(value) is Tensor and self.dialect.values_are_tensors and not wanted.holds("tensor"):
             value = self._content(value, wanted)
         if kind == "array":
             if type(value) is not list:
-                if self.strict:
+                if self.dialect.checks_types:
                     raise _Mismatch(value)
                 value = value if type(value) is tuple else [value]
             item = wanted.items[0]
-            if item.kind == "dim" and not self.strict:  # tract splices arrays into a shape
+            if (
+                item.kind == "dim" and not self.dialect.checks_types
+            ):  # tract splices arrays into a shape
                 value = flat(self._content(v, wanted) if type(v) is Tensor else v for v in value)
             items = [self._coerce(each, item, name, span) for each in value]
             return tuple(items) if self.frozen and item.kind != "tensor" else items
         if kind == "tuple":
-            fits = type(value) is tuple or type(value) is list and not self.strict
-            if fits and not self.strict:
+            fits = type(value) is tuple or type(value) is list and not self.dialect.checks_types
+            if fits and not self.dialect.checks_types:
                 left_out = len(wanted.items) - len(value)
                 if 0 < left_out <= len(wanted.defaults):
                     value = (*value, *wanted.defaults[-left_out:])
@@ -207,12 +212,12 @@ class Coercion:
 
     def _single(self, value: Value, kind: str) -> Value:
         actual = type_name(value)
-        if not self.strict and type(value) is list and len(value) == 1:
+        if not self.dialect.checks_types and type(value) is list and len(value) == 1:
             return self._single(value[0], kind)
         if actual is None:
             raise _Mismatch(value)
         if kind == "?":
-            if self.strict:
+            if self.dialect.checks_types:
                 self._deduce(actual, value)
             return value
         if type(value) is Symbolic:
@@ -221,14 +226,14 @@ class Coercion:
             raise Error(f"a value that depends on a symbol ({value}) cannot be used here", "symbol")
         if actual == kind or actual == "integer" and kind == "dim":
             return value
-        if self.strict or "string" in (actual, kind):
+        if self.dialect.checks_types or "string" in (actual, kind):
             raise _Mismatch(value)
         if kind in ("integer", "dim") and not abs(value) <= dims.LARGEST_INTEGER:
             raise _Mismatch(value)
         return {"scalar": float, "logical": bool}.get(kind, int)(value)
 
     def _tensor(self, value: Value, wanted: Type) -> Tensor:
-        if self.strict:
+        if self.dialect.checks_types:
             actual = value.fact.type_name if type(value) is Tensor else type_name(value)
             kind = wanted.items[0].kind if wanted.items else actual
             if actual is None or kind not in (actual, "?"):
@@ -252,7 +257,7 @@ class Coercion:
         if not wanted.holds("dim") or shape is None or len(shape) > 1 or sum(shape) > 64:
             message = f"this must be known before the run, but is {describe(tensor)}"
             unread = is_stored(tensor) and shape in ((), (1,))
-            raise Error(message + "; is its tensor file missing?" * unread, "type")
+            raise Error(message + ("; is its tensor file missing?" if unread else ""), "type")
         if shape and tensor.fact.dtype.kind not in "iu" and not is_stored(tensor):
             raise Error(f"extents must be integers, but this is {describe(tensor)}", "type")
         items = [self.builder.measure(tensor, index) for index in product(*map(range, shape))]
@@ -281,9 +286,17 @@ def wrong_type(
     verb = "is" if part is value else "holds"
     message = f"{subject} must be {_phrase(wanted, generic)}, but {verb} {describe(part)}"
     written = _LITERAL_ARGUMENT.fullmatch(span.text) if span else None
-    mended = _mended(value, wanted, generic)
-    if mended is None or len(text := spell(mended)) > _LONGEST_SHOWN or not (span and written):
-        hint = f"; write {part}.0" * (type(part) is int and "scalar" in _phrase(wanted, generic))
+    corrected = _corrected(value, wanted, generic)
+    if (
+        corrected is None
+        or len(text := spell(corrected)) > _LONGEST_SHOWN
+        or not (span and written)
+    ):
+        hint = (
+            f"; write {part}.0"
+            if type(part) is int and "scalar" in _phrase(wanted, generic)
+            else ""
+        )
         if wanted.kind == "tensor" and type(value) is list:
             hint = "; an array is a tensor only with --dialect tract"
         return Error(message + hint, "type", span)
@@ -294,22 +307,22 @@ def wrong_type(
 def _phrase(wanted: Type, generic: str | None) -> str:
     text = str(wanted).replace("?", generic or "?")
     if wanted.kind == "array":
-        pairs = ", as in [(0, 0), (1, 1)]" * (text == "(integer, integer)[]")
+        pairs = ", as in [(0, 0), (1, 1)]" if text == "(integer, integer)[]" else ""
         return f"an array of type {text}{pairs}"
     return "a single value" if text == "?" else f"{'an' if text == 'integer' else 'a'} {text}"
 
 
-def _mended(value: Value, wanted: Type, generic: str | None) -> Value:
+def _corrected(value: Value, wanted: Type, generic: str | None) -> Value:
     """The same numbers in the wanted type, or None."""
     kind = {"?": generic, "dim": "integer"}.get(wanted.kind, wanted.kind)
     if kind == "tensor":
-        return _mended(value, wanted.items[0], generic) if wanted.items else None
+        return _corrected(value, wanted.items[0], generic) if wanted.items else None
     if kind in ("array", "tuple"):
         is_sequence = isinstance(value, list | tuple)
         holds_tuples = kind == "array" and wanted.items[0].kind == "tuple"
         parts = value if is_sequence and not (holds_tuples and type(value) is tuple) else [value]
         types = wanted.items * len(parts) if kind == "array" else wanted.items
-        items = [_mended(part, item, generic) for part, item in zip(parts, types, strict=False)]
+        items = [_corrected(part, item, generic) for part, item in zip(parts, types, strict=False)]
         if len(parts) != len(types) or any(item is None for item in items):
             return None
         return items if kind == "array" else tuple(items)

@@ -1,4 +1,4 @@
-"""Evaluates expressions. What a call does is left to the subclass in `statements.py`."""
+"""Evaluates expressions: names, literals, operators, conditions, loops and subscripts."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -7,15 +7,18 @@ from typing import Any
 from attrs import define
 
 from nnefkit.grammar import syntax
+from nnefkit.grammar.edits import extension_fix
 from nnefkit.grammar.errors import Error
-from nnefkit.grammar.source import Source, Span
-from nnefkit.grammar.suggestions import misspelt
+from nnefkit.grammar.source import Span
+from nnefkit.grammar.suggestions import nearest, suggesting
 from nnefkit.nnef import dims
 from nnefkit.nnef.builder import Builder
 from nnefkit.nnef.deserializer import operators
 from nnefkit.nnef.deserializer.arguments import Argument
 from nnefkit.nnef.deserializer.budget import Budget
+from nnefkit.nnef.dialect import SYMBOL_EXTENSION
 from nnefkit.nnef.graph import Origin
+from nnefkit.nnef.index import Index
 from nnefkit.nnef.values import Tensor, Value, describe, plain
 
 POISON = object()
@@ -23,7 +26,7 @@ POISON = object()
 
 
 class Poisoned(Exception):
-    """Abandons a statement that depends on a reported one, without a second report."""
+    """The exception that abandons a statement which depends on a reported one."""
 
 
 @define
@@ -39,14 +42,14 @@ class Scope:
 
 
 class Expressions:
-    def __init__(self, source: Source, builder: Builder, budget: Budget) -> None:
-        self.source = source
-        self.builder = builder
-        self.budget = budget
-        self.strict = builder.dialect == "khronos"
+    """An evaluator of expressions. What calls and operators on tensors do is up to a subclass."""
+
+    def __init__(self, index: Index, budget: Budget) -> None:
+        self.index, self.budget = index, budget
+        self.source, self.dialect = index.document.source, index.library.dialect
+        self.builder = Builder(index.library)
         self.symbols: dict[str, dims.Symbolic] = {}
         self.declaring_symbols = False
-        self._assignments: dict[int, dict[str, list[syntax.Assignment]]] = {}
         self._rules: dict[type, Callable[[Any, Scope], Value]] = {
             syntax.Name: self._name,
             syntax.Number: lambda node, _: operators.number(node.spelling),
@@ -83,7 +86,7 @@ class Expressions:
             a, b = plain(a), plain(b)
         elif isinstance(a, Tensor) or isinstance(b, Tensor):
             return None
-        return operators.binary(symbol, a, b, self.strict, self.budget.spend_items)
+        return operators.binary(symbol, a, b, self.dialect, self.budget.spend_items)
 
     def span(self, node: syntax.Syntax) -> Span:
         return Span(self.source, node.start, node.end)
@@ -100,10 +103,10 @@ class Expressions:
             parts = value if isinstance(value, list | tuple) else [value]
             is_array = isinstance(target, syntax.Array)
             if len(parts) != len(target.items):
-                count = f"{len(parts)} value{'s' * (len(parts) != 1)}"
+                count = f"{len(parts)} value{'' if len(parts) == 1 else 's'}"
                 message = f"{what} gives {count}, but {len(target.items)} names receive them"
                 raise Error(message, "results", self.span(target))
-            if self.strict and not isinstance(value, list if is_array else tuple):
+            if self.dialect.checks_types and not isinstance(value, list if is_array else tuple):
                 form = "[a, b]" if isinstance(value, list) else "a, b" if len(parts) > 1 else "a"
                 message = f"{what} gives {describe(value)}; receive it as {form} = ..."
                 raise Error(message, "results", self.span(target))
@@ -121,13 +124,23 @@ class Expressions:
             return self.symbols[name]
         if name == "inf":
             return math.inf
-        if self.declaring_symbols and not self.strict:
+        if self.declaring_symbols and self.dialect.has_tract_extensions:
             return self.symbols.setdefault(name, dims.symbol(name))
         raise self.undefined(node, scope)
 
     def undefined(self, node: syntax.Name, scope: Scope) -> Error:
-        name, span = node.name, self.span(node)
-        assigning = self._assigning(name, scope.body) if scope.body else []
+        name, span, graph = node.name, self.span(node), self.index.document.graph
+        if self.declaring_symbols:
+            line = f"extension {SYMBOL_EXTENSION} {name};"
+            message = f"'{name}' is not defined; for a symbol, add '{line}'"
+            fix = extension_fix(self.index.document, line)
+            return Error(message, "undefined-name", span, fix=fix)
+        is_in_graph = graph is not None and scope.body is graph.body
+        is_graph_tensor = name in self.index.graph_assignments
+        is_input = graph is not None and any(listed.name == name for listed in graph.inputs)
+        if self.dialect.checks_declarations and is_in_graph and is_input and not is_graph_tensor:
+            raise Poisoned  # it is reported where the inputs are listed
+        assigning = self.index.assignments(scope.body).get(name, [])
         if later := next((each for each in assigning if each.end > node.end), None):
             message = (
                 f"'{name}' is used in the statement that assigns it"
@@ -136,16 +149,12 @@ class Expressions:
             )
             return Error(message, "undefined-name", span)
         known = ["true", "false", *self.symbols, *reversed(scope.values)]
-        return misspelt(f"'{name}' is not defined", "undefined-name", name, known, span)
-
-    def _assigning(self, name: str, body: syntax.Body) -> list[syntax.Assignment]:
-        if id(body) not in self._assignments:
-            found = self._assignments[id(body)] = {}
-            for statement in body.statements:
-                if isinstance(statement, syntax.Assignment):
-                    for target in syntax.names_in(statement.target):
-                        found.setdefault(target.name, []).append(statement)
-        return self._assignments[id(body)].get(name, [])
+        message, better = f"'{name}' is not defined", nearest(name, known)
+        if not better and is_graph_tensor and not is_in_graph:
+            message += "; a fragment sees only its parameters, not the graph's tensors"
+        elif not better and (name in self.index.fragments or self.index.library.find(name)):
+            message += f"; to call the operation, write {name}(...)"
+        return suggesting(message, "undefined-name", name, better, span)
 
     def _items(self, node: syntax.Sequence, scope: Scope) -> list[Value]:
         items = [self.evaluate(item, scope) for item in node.items]
@@ -158,13 +167,17 @@ class Expressions:
 
     def _unary(self, node: syntax.Unary, scope: Scope) -> Value:
         inner = node.operand
-        if not self.strict and node.operator == "-" and isinstance(inner, syntax.Chain):
+        if (
+            self.dialect.sign_binds_to_digits
+            and node.operator == "-"
+            and isinstance(inner, syntax.Chain)
+        ):
             base = inner.operands[0]
             # tract reads a sign that touches digits as part of the number.
             if isinstance(base, syntax.Number) and base.start == node.start + 1:
                 return self._chain(inner, scope, -operators.number(base.spelling))
         value = self.evaluate(inner, scope)
-        if isinstance(value, Tensor) or isinstance(value, list) and not self.strict:
+        if isinstance(value, Tensor) or isinstance(value, list) and self.dialect.values_are_tensors:
             operand = Argument(None, value, self.span(inner), f"what follows '{node.operator}'")
             return self.operate(node.operator, [operand], self.span(node), scope)
         return operators.unary(node.operator, value)
@@ -190,7 +203,7 @@ class Expressions:
         if type(value) is not kind:
             name = {bool: "a logical", int: "an integer", list: "an array"}[kind]
             message = f"{role} must be {name} known before the run, but is {describe(value)}"
-            hint = "; for tensors, use select" * (kind is bool and isinstance(value, Tensor))
+            hint = "; for tensors, use select" if kind is bool and isinstance(value, Tensor) else ""
             raise Error(message + hint, "type", self.span(node))
         return value
 
@@ -231,7 +244,7 @@ class Expressions:
         base = self.evaluate(node.base, scope)
         index = self._known(node.index, scope, int, "an index")
         items = plain(base)
-        if isinstance(base, Tensor) and items is base and not self.strict:
+        if isinstance(base, Tensor) and items is base and self.dialect.values_are_tensors:
             extents = dims.concrete(base.fact.shape)
             if (
                 extents
@@ -260,5 +273,5 @@ class Expressions:
 
 
 def _not_indexable(value: Value) -> Error:
-    hint = "; for a tensor, use slice" * isinstance(value, Tensor)
+    hint = "; for a tensor, use slice" if isinstance(value, Tensor) else ""
     return Error(f"{describe(value)} cannot be indexed{hint}", "type")

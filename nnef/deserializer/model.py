@@ -1,4 +1,4 @@
-"""From a model's text to its flat graph, with every independent fault on the way."""
+"""From a model's text to its flat graph, with every independent error on the way."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,35 +8,34 @@ from attrs import define
 
 from nnefkit.grammar import syntax
 from nnefkit.grammar.errors import Diagnostic, Error
-from nnefkit.grammar.limits import LimitError, make_room_for_recursion, past_limit
-from nnefkit.grammar.parser import collector_paused
-from nnefkit.grammar.recovery import MOST_ERRORS
+from nnefkit.grammar.limits import (
+    MOST_ERRORS,
+    LimitError,
+    building_trees,
+    deep_recursion,
+    past_limit,
+)
 from nnefkit.grammar.suggestions import misspelt, nearest, suggesting
 from nnefkit.nnef import dims
 from nnefkit.nnef.assertions import Assertion, parse_assertion
 from nnefkit.nnef.blobs import LinkBlob
 from nnefkit.nnef.deserializer.budget import Budget
 from nnefkit.nnef.deserializer.expressions import POISON, Poisoned, Scope
-from nnefkit.nnef.deserializer.statements import Statements
+from nnefkit.nnef.deserializer.statements import Evaluator
+from nnefkit.nnef.dialect import ASSERT_EXTENSION, REGISTRY_EXTENSION, SYMBOL_EXTENSION
 from nnefkit.nnef.files import GRAPH, Files, inner_path, label_path, paths_named_in
 from nnefkit.nnef.files.archives import ARCHIVE_SUFFIXES, read_archive
 from nnefkit.nnef.files.tensor_file import Weight
 from nnefkit.nnef.graph import Graph, Origin
 from nnefkit.nnef.index import ends_broken
-from nnefkit.nnef.library import Quantization
-from nnefkit.nnef.signatures import Signature
-from nnefkit.nnef.text_model import (
-    ASSERT_EXTENSION,
-    REGISTRY_EXTENSION,
-    SYMBOL_EXTENSION,
-    TextModel,
-)
+from nnefkit.nnef.library import QuantEntry
+from nnefkit.nnef.text_model import TextModel
 from nnefkit.nnef.values import Tensor, Value, plain
 
 
-@define
+@define(slots=False)
 class Elaboration:
-    """With errors, `graph` holds only the statements that are sound."""
+    """The result of evaluating a text. With errors, `graph` holds only the valid statements."""
 
     graph: Graph
     diagnostics: list[Diagnostic]
@@ -47,10 +46,21 @@ class Elaboration:
     """Where each tensor, in a fragment or not, was last given a name."""
     registries: set[str | None]
     """Those that the text enables, or has been told to."""
-    sound_calls: set[int]
-    """Where the calls start that were evaluated without fault."""
+    valid_calls: set[int]
+    """Where the calls start that were evaluated without error."""
 
-    def sound_graph(self) -> Graph:
+    def tensors_at(self, offset: int) -> list[Tensor]:
+        """Those of the name assigned at an offset: one, or in a fragment one for each call."""
+        return self._by_offset.get(offset, [])
+
+    @cached_property
+    def _by_offset(self) -> dict[int, list[Tensor]]:
+        found: dict[int, list[Tensor]] = {}
+        for tensor, name in self.definitions.items():
+            found.setdefault(name.start, []).append(tensor)
+        return found
+
+    def valid_graph(self) -> Graph:
         for diagnostic in self.diagnostics:
             if diagnostic.severity == "error":
                 raise Error(diagnostic)
@@ -59,18 +69,17 @@ class Elaboration:
 
 def elaborate(model: TextModel, weights: str = "optional") -> Elaboration:
     """`weights` is "required", "optional" (checked where present) or "ignored"."""
-    make_room_for_recursion()
-    with collector_paused():
+    with building_trees():
         return _Elaborator(model, weights, Budget(model.document.source.text), 0).run()
 
 
+@deep_recursion
 def properties(model: TextModel) -> dict[str, Value]:
     """The pairs that a model's metadata fragment lists."""
     elaborator = _Elaborator(model, "optional", Budget(model.document.source.text), 0)
     elaborator.read_extensions()
     for fragment in filter(model.library.is_metadata, model.document.fragments):
-        for statement in fragment.body.statements[:1] if fragment.body else ():
-            assert isinstance(statement, syntax.Assignment)
+        for statement in fragment.body.assignments[:1] if fragment.body else ():
             pairs = elaborator.evaluate(statement.value, Scope({}))
             if not isinstance(pairs, list) or not all(map(_is_property, pairs)):
                 message = "the properties must be an array of (name, value) pairs"
@@ -83,14 +92,12 @@ def _is_property(pair: Value) -> bool:
     return isinstance(pair, tuple | list) and len(pair) == 2 and isinstance(pair[0], str)
 
 
-class _Elaborator(Statements):
-    """Also the `Surroundings` that deserializers ask."""
+class _Elaborator(Evaluator):
+    """An evaluator of a whole model, with its files, that goes on after an error."""
 
     def __init__(self, model: TextModel, weights: str, budget: Budget, depth: int) -> None:
-        super().__init__(model.document, model.library, budget)
-        self.surroundings = self
+        super().__init__(model.index, budget)
         self.model = model
-        self.callees = model.document.callees
         self.weights_policy = weights
         self.depth = depth
         self.weights: dict[str, Weight] = {}
@@ -128,8 +135,8 @@ class _Elaborator(Statements):
             list(self.symbols),
             self.weights,
             self.definitions,
-            self.registries,
-            self.sound_calls,
+            self.callee_table.registries,
+            self.valid_calls,
         )
 
     def read_extensions(self) -> None:
@@ -147,15 +154,15 @@ class _Elaborator(Statements):
         try:
             self.library.load(registry)
         except Error:  # the line may have meant any, so no call is blamed for lacking one
-            self.registries.update(map(self.library.registry_of, self.callees))
+            self.callee_table.registries.update(map(self.library.registry_of, self.callees))
             raise
-        self.registries.add(registry)
+        self.callee_table.registries.add(registry)
 
     def weight(self, label: str) -> Weight | None:
         wanted, files = label_path(label), self.model.files
         other = self._labels.setdefault(wanted.lower(), wanted)
         if self.weights_policy == "ignored":
-            self.guessing = not self.strict
+            self.guessing = self.dialect.file_decides_type
             return None
         path = files.tensor_path(label)
         if other != wanted and path and path != files.tensor_path(other.removesuffix(".dat")):
@@ -172,16 +179,13 @@ class _Elaborator(Statements):
                 raise Error(f"{files.display(path)}: {error.message}", error.code) from None
         return self.weights[path]
 
-    def fragment(self, name: str) -> Signature:
-        return self.signature(name)
-
     def submodel(self, label: str) -> Graph:
         self.budget.check_depth(label, self.depth + 1)
         files, path = submodel_files(self.model.files, label), inner_path(label, "submodel")
         model = TextModel.parse(files, self.library, self.library.dialect)
         inner = _Elaborator(model, self.weights_policy, self.budget, self.depth + 1).run()
         self.weights.update({f"{path}/{name}": weight for name, weight in inner.weights.items()})
-        return inner.sound_graph()
+        return inner.valid_graph()
 
     def _report_missing(self, label: str) -> None:
         """The statement goes on, with its declared shape and type."""
@@ -194,7 +198,7 @@ class _Elaborator(Statements):
             message = f"the tensor file {files.display(path)} is missing"
             error = misspelt(message, "missing-weights", label, spare)
         self.diagnostics.append(self.builder.origin.locate(error).diagnostic)
-        self.guessing = not self.strict
+        self.guessing = self.dialect.file_decides_type
 
     @cached_property
     def _unnamed_weights(self) -> list[str]:
@@ -235,36 +239,36 @@ class _Elaborator(Statements):
                         ):
                             raise Error("an entry's arguments must be named literals", "argument")
                         arguments[argument.name.name] = self.evaluate(argument.value, Scope({}))
-                    if self.strict and entry.name.name in self.quantizations:
+                    if self.dialect.checks_declarations and entry.name.name in self.quantizations:
                         raise Error(f"'{entry.name.name}' has two entries", "duplicate")
                     algorithm = entry.algorithm.callee.name
-                    self.quantizations[entry.name.name] = Quantization(
+                    self.quantizations[entry.name.name] = QuantEntry(
                         algorithm, arguments, self.span(entry)
                     )
         finally:
             self.source = own_source
 
     def _check_fragments(self) -> None:
-        """The specification wants sound declarations; tract looks only at those it calls."""
-        for fragment in self.document.fragments if self.strict else ():
+        """The specification wants valid declarations; tract looks only at those it calls."""
+        for fragment in self.document.fragments if self.dialect.checks_declarations else ():
             with self._reporting(fragment.name):
                 if fragment.body and self.fragments[fragment.name.name] is not fragment:
                     raise Error(
                         f"the fragment '{fragment.name.name}' is defined twice", "duplicate"
                     )
                 if fragment.body:
-                    self.signature(fragment.name.name)
+                    self.fragment(fragment.name.name)
 
     def _evaluate_body(self, definition: syntax.GraphDefinition, scope: Scope) -> None:
         builder, body = self.builder, definition.body
         scope.values |= dict.fromkeys(body.heading.names if body.heading else (), POISON)
         for self.statement, statement in enumerate(body.statements):
             if isinstance(statement, syntax.Broken):
-                for spoilt in statement.names:
-                    if not self.strict or spoilt not in scope.values:
-                        scope.values[spoilt] = POISON
+                for skipped in statement.names:
+                    if self.dialect.allows_reassignment or skipped not in scope.values:
+                        scope.values[skipped] = POISON
                 continue
-            sound_nodes = len(builder.nodes)
+            first_node = len(builder.nodes)
             try:
                 if self.errors >= MOST_ERRORS:
                     raise Poisoned
@@ -272,7 +276,7 @@ class _Elaborator(Statements):
                     self.budget.start_statement()
                 self.assign(statement, scope, naming=True)
             except (Error, Poisoned) as error:
-                del builder.nodes[sound_nodes:]
+                del builder.nodes[first_node:]
                 for name in syntax.names_in(statement.target):
                     scope.values[name.name] = POISON
                 if isinstance(error, Error):
@@ -282,12 +286,12 @@ class _Elaborator(Statements):
         externals = {node.output: node for node in self.builder.nodes if node.op.is_input}
         unlisted = {tensor.name: tensor for tensor in externals if tensor.given}
         inputs = [unlisted.pop(n.name) for n in definition.inputs if n.name in unlisted]
-        if self.strict:
+        if self.dialect.checks_declarations:
             self._check_inputs(definition, scope, inputs, unlisted)
         listed = set(inputs)
         for tensor in [t for t in externals if t not in listed]:
             with self._reporting():
-                if not tensor.given or self.strict and tensor.name in unlisted:
+                if not tensor.given or self.dialect.checks_declarations and tensor.name in unlisted:
                     what = (
                         f"'{tensor.name}' must be" if tensor.given else "an external needs a name"
                     )
@@ -304,7 +308,7 @@ class _Elaborator(Statements):
         unlisted: dict[str, Tensor],
     ) -> None:
         """An unlisted external that a listed name evidently means is taken from `unlisted`."""
-        sound, seen = {tensor.name for tensor in inputs}, set()
+        valid, seen = {tensor.name for tensor in inputs}, set()
         for name in definition.inputs:
             if self.errors >= MOST_ERRORS:
                 break
@@ -312,7 +316,7 @@ class _Elaborator(Statements):
                 if name.name in seen:
                     raise Error(f"the input '{name.name}' is listed twice", "duplicate")
                 seen.add(name.name)
-                if name.name in sound or scope.values.get(name.name) is POISON:
+                if name.name in valid or scope.values.get(name.name) is POISON:
                     continue
                 message = f"the input '{name.name}' is never assigned by external"
                 meant = next(iter(unlisted)) if len(unlisted) == 1 else nearest(name.name, unlisted)
@@ -322,12 +326,7 @@ class _Elaborator(Statements):
                 raise suggesting(message, "unassigned", name.name, meant)
 
     def _outputs(self, definition: syntax.GraphDefinition, scope: Scope) -> list[Tensor]:
-        assigned_at = {
-            name.name: index
-            for index, statement in enumerate(definition.body.statements)
-            if isinstance(statement, syntax.Assignment)
-            for name in syntax.names_in(statement.target)
-        }
+        places = {s.start: index for index, s in enumerate(definition.body.statements)}
         outputs = []
         for name in definition.outputs:
             with self._reporting(name):
@@ -341,10 +340,8 @@ class _Elaborator(Statements):
                     known = reversed(scope.values)
                     raise misspelt(message, "unassigned", name.name, known, self.span(name))
                 if value is not POISON:
-                    index = assigned_at[name.name]
-                    self.builder.origin = Origin(
-                        self.span(definition.body.statements[index]), index
-                    )
+                    statement = self.index.graph_assignments[name.name][-1]
+                    self.builder.origin = Origin(self.span(statement), places[statement.start])
                     scope.values[name.name] = self.as_output(name.name, value)
                     outputs.append(scope.values[name.name])
         return outputs

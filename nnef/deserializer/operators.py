@@ -9,6 +9,7 @@ import numpy as np
 
 from nnefkit.grammar.errors import Error
 from nnefkit.nnef import dims
+from nnefkit.nnef.dialect import Dialect
 from nnefkit.nnef.dims import Symbolic
 from nnefkit.nnef.values import Tensor, Value, describe, plain, spell, type_name
 
@@ -35,7 +36,7 @@ def unary(symbol: str, value: Value) -> Value:
     raise Error(f"'{symbol}' cannot be applied to {describe(value)}", "type")
 
 
-def binary(symbol: str, a: Value, b: Value, strict: bool, spend: Spend) -> Value:
+def binary(symbol: str, a: Value, b: Value, dialect: Dialect, spend: Spend) -> Value:
     """`a symbol b`, or None where tract would compute it as an operation on tensors."""
     kinds = type_name(a), type_name(b)
     if symbol == "in":
@@ -46,12 +47,16 @@ def binary(symbol: str, a: Value, b: Value, strict: bool, spend: Spend) -> Value
     if kinds == ("integer", "integer"):
         if symbol not in _LOGIC:
             return _on_integers(symbol, a, b)
-    elif kinds == ("scalar", "scalar") or not strict and {type(a), type(b)} == {int, float}:
+    elif (
+        kinds == ("scalar", "scalar")
+        or not dialect.checks_types
+        and {type(a), type(b)} == {int, float}
+    ):
         if symbol not in _LOGIC:
             return _on_scalars(symbol, float(a), float(b))
     elif kinds == ("logical", "logical") and symbol in _LOGIC:
         return _LOGIC[symbol](a, b)
-    elif not strict and "string" not in kinds:
+    elif dialect.values_are_tensors and "string" not in kinds:
         return None
     elif type(a) is type(b) and symbol in _EQUALITY:
         return _EQUALITY[symbol](a, b)
@@ -61,7 +66,7 @@ def binary(symbol: str, a: Value, b: Value, strict: bool, spend: Spend) -> Value
     elif isinstance(a, list | str) and type(b) is int and symbol == "*":
         spend(size(a, spend) * max(b, 0))
         return a * b if a else a
-    hint = "; NNEF does not mix integers and scalars" * (set(kinds) == {"integer", "scalar"})
+    hint = "; NNEF does not mix integers and scalars" if set(kinds) == {"integer", "scalar"} else ""
     raise Error(f"'{symbol}' cannot join {describe(a)} and {describe(b)}{hint}", "type")
 
 
@@ -88,7 +93,7 @@ def built_in(name: str, value: Value, spend: Spend) -> Value:
         spend(len(value))
         return list(range(len(value)))
     if type_name(value) is None or isinstance(value, Symbolic) and name != "integer":
-        hint = f"; for a tensor, write cast<{name}>(...)" * isinstance(value, Tensor)
+        hint = f"; for a tensor, write cast<{name}>(...)" if isinstance(value, Tensor) else ""
         raise Error(f"{name}() cannot convert {describe(value)}{hint}", "type")
     if name == "string":
         return value if isinstance(value, str) else spell(value)

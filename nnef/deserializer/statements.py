@@ -3,18 +3,21 @@
 from collections.abc import Sequence
 
 from nnefkit.grammar import syntax
-from nnefkit.grammar.errors import Diagnostic, Error, Note
+from nnefkit.grammar.errors import Diagnostic, Error, Fix, Note
+from nnefkit.grammar.literals import spell_string
 from nnefkit.grammar.source import Span
 from nnefkit.nnef.builder import Builder
 from nnefkit.nnef.deserializer import operators
 from nnefkit.nnef.deserializer.arguments import Argument, Coercion, is_stored, match_arguments
 from nnefkit.nnef.deserializer.budget import Budget
-from nnefkit.nnef.deserializer.call_count import Forecast
-from nnefkit.nnef.deserializer.callees import Lookup
-from nnefkit.nnef.deserializer.expressions import POISON, Poisoned, Scope
+from nnefkit.nnef.deserializer.call_count import CallCounter
+from nnefkit.nnef.deserializer.callees import CalleeTable
+from nnefkit.nnef.deserializer.expressions import POISON, Expressions, Poisoned, Scope
 from nnefkit.nnef.facts import Fact
-from nnefkit.nnef.graph import Graph, Origin, flat
-from nnefkit.nnef.library import Call, Library, Quantization, Surroundings
+from nnefkit.nnef.files.tensor_file import Weight
+from nnefkit.nnef.graph import CallNote, Graph, Origin, flat
+from nnefkit.nnef.index import Index
+from nnefkit.nnef.library import Call, QuantEntry
 from nnefkit.nnef.signatures import Signature
 from nnefkit.nnef.values import Tensor, Value, describe
 
@@ -22,24 +25,30 @@ LONGEST_STEM = 120
 MOST_OPERANDS_SHOWN = 6
 
 
-class Statements(Lookup):
-    """`definitions` maps each tensor to where it was last given a name, for notes.
+class Evaluator(Expressions):
+    """An evaluator of statements, and the `Surroundings` that deserializers ask. It has no files.
+
+    `definitions` maps each tensor to where it was last given a name, for notes.
 
     `guessing` says that a check lacks tensor files which, in tract's dialect, decide their own
     type and may serve as attributes. Only a check may guess, since a guess is a wrong number.
     """
 
-    surroundings: Surroundings
-
-    def __init__(self, document: syntax.Document, library: Library, budget: Budget) -> None:
-        super().__init__(document, library, budget)
-        self.quantizations: dict[str, Quantization] = {}
+    def __init__(self, index: Index, budget: Budget | None = None) -> None:
+        super().__init__(index, budget or Budget(index.document.source.text))
+        self.document, self.library, self.fragments = index.document, index.library, index.fragments
+        self.callees = index.document.callees
+        self.diagnostics: list[Diagnostic] = []
+        self.callee_table = CalleeTable(
+            index, lambda n: self.evaluate(n, Scope({})), self.diagnostics
+        )
+        self.quantizations: dict[str, QuantEntry] = {}
         self.definitions: dict[Tensor, syntax.Name] = {}
         self.guessing = False
-        self.sound_calls: set[int] = set()
+        self.valid_calls: set[int] = set()
         self.statement: int | None = None
         self.scope = Scope({})
-        self._forecast = Forecast(document.source, library, self.fragments)
+        self._call_counter = CallCounter(index)
 
     def call(self, node: syntax.Call, scope: Scope) -> Value:
         name = node.callee.name
@@ -48,7 +57,9 @@ class Statements(Lookup):
                 raise Error(f"{name} takes one positional argument", "argument")
             value = self.evaluate(node.arguments[0].value, scope)
             return operators.built_in(name, value, self.budget.spend_items)
-        operation = None if name in self.fragments else self.operation(name, node.callee)
+        operation = (
+            None if name in self.fragments else self.callee_table.operation(name, node.callee)
+        )
         was_declaring = self.declaring_symbols
         declaring = was_declaring or bool(operation and operation.is_input)
         arguments = []
@@ -58,12 +69,14 @@ class Statements(Lookup):
                 self.declaring_symbols = declaring or bool(operation and key in operation.declaring)
                 arguments.append(Argument(key, self.evaluate(a.value, scope), self.span(a)))
         except Error as error:
-            raise (operation and self.unquoted(node, operation.signature, error)) or error from None
+            raise (
+                operation and self._unquoted(node, operation.signature, error)
+            ) or error from None
         finally:
             self.declaring_symbols = was_declaring
         generic = scope.generic if node.generic == "?" else node.generic or None
         result = self._checked(name, generic, arguments, self.span(node), scope)
-        self.sound_calls.add(node.start)
+        self.valid_calls.add(node.start)
         return result
 
     def operate(self, symbol: str, operands: list[Argument], span: Span, scope: Scope) -> Value:
@@ -86,7 +99,8 @@ class Statements(Lookup):
         )
         builder.origin = origin
         for name, part in list(self.unpack(statement.target, value, callee)):
-            if self.strict and scope.values.get(name.name, POISON) is not POISON:
+            is_taken = scope.values.get(name.name, POISON) is not POISON
+            if is_taken and not self.dialect.allows_reassignment:
                 raise self._reassigned(name, scope)
             if naming:
                 part = self._named(name.name, part, fresh)
@@ -94,6 +108,15 @@ class Statements(Lookup):
                 self.definitions[part] = name
             scope.values[name.name] = part
         builder.stem = outer
+
+    def weight(self, label: str) -> Weight | None:
+        return None
+
+    def submodel(self, label: str) -> Graph:
+        raise Error("a submodel needs the files of a saved model", "unsupported")
+
+    def fragment(self, name: str) -> Signature:
+        return self.callee_table.fragment(name)
 
     def has_entry(self) -> bool:
         """Whether `graph.quant` has an entry for the statement being evaluated."""
@@ -112,7 +135,7 @@ class Statements(Lookup):
 
     def body(self, fragment: str, inputs: Sequence[Fact]) -> Graph:
         """A fragment as a graph of its own."""
-        signature, outer = self.signature(fragment), self.builder
+        signature, outer = self.fragment(fragment), self.builder
         self.builder = builder = Builder(self.library)
         names = [parameter.name for parameter in signature.parameters]
         parameters = list(map(builder.parameter, names, inputs))
@@ -130,7 +153,7 @@ class Statements(Lookup):
         return builder.finish(fragment, parameters, outputs, reserved=self.symbols)
 
     def as_output(self, name: str, value: Value) -> Tensor:
-        if isinstance(value, list | tuple) and self.strict:
+        if isinstance(value, list | tuple) and not self.dialect.values_are_tensors:
             message = f"the output '{name}' must be a tensor, but is {describe(value)}"
             raise Error(message, "type", self.builder.origin.span)
         tensor = self.builder.tensor(value)
@@ -142,7 +165,7 @@ class Statements(Lookup):
         """Give a tensor the author's name; one that has a name already is copied first."""
         if type(value) is not Tensor:
             # tract makes a tensor of every assignment, but strings serve only as attributes.
-            if self.strict or not _is_numeric(value):
+            if not self.dialect.values_are_tensors or not _is_numeric(value):
                 return value
             value = self.builder.tensor(value)
         elif value.given or value not in fresh:
@@ -178,9 +201,9 @@ class Statements(Lookup):
     ) -> Value:
         builder = self.builder
         self.budget.spend_call(scope.within or name)
-        operation = None if name in self.fragments else self.operation(name)
-        signature = operation.signature if operation else self.signature(name)
-        matched = match_arguments(signature, arguments, self.strict, self.diagnostics.append)
+        operation = None if name in self.fragments else self.callee_table.operation(name)
+        signature = operation.signature if operation else self.fragment(name)
+        matched = match_arguments(signature, arguments, self.dialect, self.diagnostics.append)
         builder.origin = origin = self._origin(span, scope)
         coercion = Coercion(builder, signature, generic, frozen=operation is not None)
         coercion.guessing = self.guessing
@@ -188,7 +211,7 @@ class Statements(Lookup):
             return self._call_fragment(coercion, matched, origin, scope)
         values = coercion.arguments(matched)
         self.scope = scope
-        call = Call(values, coercion.generic, builder.dialect, self.surroundings)
+        call = Call(values, coercion.generic, builder.dialect, self)
         op, operands = operation.deserialize(call)
         try:
             outputs = builder.add(op, operands).outputs
@@ -196,7 +219,9 @@ class Statements(Lookup):
             raise error.at(span, self._operand_notes(flat(operands))) from None
         if len(signature.results) > 1:
             return outputs
-        if signature.results[0].type.kind == "array" and (self.strict or len(outputs) != 1):
+        if signature.results[0].type.kind == "array" and (
+            self.dialect.checks_types or len(outputs) != 1
+        ):
             return list(outputs)
         return outputs[0]
 
@@ -204,14 +229,14 @@ class Statements(Lookup):
         self, coercion: Coercion, matched: dict[str, Argument], origin: Origin, outer: Scope
     ) -> Value:
         signature = coercion.signature
-        if self.strict:
+        if self.dialect.checks_types:
             values = coercion.arguments(matched)
         else:  # tract never looks at a fragment's types
             values = {p.name: p.default for p in signature.parameters}
             values.update({name: argument.value for name, argument in matched.items()})
         scope = self._expand(signature.name, values, coercion.generic, origin, outer)
         results = self.results(signature, scope)
-        if self.strict:
+        if self.dialect.checks_types:
             self.builder.origin = origin
             pairs = zip(signature.results, results, strict=True)
             results = [coercion.parameter(result, value, None) for result, value in pairs]
@@ -230,7 +255,7 @@ class Statements(Lookup):
         assert body is not None
         self.budget.check_depth(name, outer.depth + 1)
         if not outer.depth or naming:
-            self.budget.foresee_calls(name, self._forecast.calls(name, values))
+            self.budget.foresee_calls(name, self._call_counter.calls(name, values))
         scope = Scope(values, body, caller, name, generic, outer.depth + 1)
         for statement in body.statements:
             if isinstance(statement, syntax.Broken):
@@ -239,10 +264,22 @@ class Statements(Lookup):
                 self.budget.spend_items(1)
                 self.assign(statement, scope, naming)
             except Error as error:
-                if not any(note.message.endswith("called here") for note in error.diagnostic.notes):
+                if not any(isinstance(note, CallNote) for note in error.diagnostic.notes):
                     self._origin(self.span(statement), scope).locate(error)
                 raise
         return scope
+
+    def _unquoted(self, call: syntax.Call, signature: Signature, error: Error) -> Error | None:
+        """A better error, if the undefined name stands where a string belongs."""
+        for argument in call.arguments if error.code == "undefined-name" else ():
+            word, span = argument.value, self.span(argument.value)
+            parameter = argument.name and signature.by_name.get(argument.name.name)
+            is_string = parameter and parameter.type.kind == "string"
+            if is_string and isinstance(word, syntax.Name) and span == error.diagnostic.span:
+                text = spell_string(word.name)
+                message = f"'{word.name}' is not defined; a string needs quotes: write {text}"
+                return Error(message, error.code, span, fix=Fix("Add quotes", span, text))
+        return None
 
     def _origin(self, span: Span, scope: Scope) -> Origin:
         return Origin(span, self.statement, scope.caller, scope.within)

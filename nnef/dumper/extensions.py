@@ -1,19 +1,20 @@
 """The extension lines that a rewritten graph needs."""
 
+from collections.abc import Iterable
+
 from nnefkit.grammar import syntax
-from nnefkit.grammar.edits import Edit, line_end, removal
+from nnefkit.grammar.edits import Edit, add_extensions, removal
 from nnefkit.nnef import dims
-from nnefkit.nnef.graph import Graph, Node
-from nnefkit.nnef.operation import Measure, Nested
-from nnefkit.nnef.text_model import (
+from nnefkit.nnef.dialect import (
     ASSERT_EXTENSION,
     REGISTRY_EXTENSION,
     SYMBOL_EXTENSION,
+    TRACT,
+    TRACT_CORE,
     TRACT_PREFIX,
 )
-
-TRACT_MARKER = f"{TRACT_PREFIX}core"
-"""The registry that generated text always names, so that it is read in tract's dialect."""
+from nnefkit.nnef.graph import Graph
+from nnefkit.nnef.operation import Measure
 
 
 def extension_edits(
@@ -23,15 +24,13 @@ def extension_edits(
 
     `mentioned` holds the names in the text that stays as it was.
     """
-    needed, stale = _lines(new, mentioned), _lines(old, set()).keys()
-    if new.dialect == "tract":
-        needed = {(REGISTRY_EXTENSION, TRACT_MARKER): None} | needed
+    needed, stale = needed_extensions(new, mentioned), _lines(old, ()).keys()
     assertions = {a.span.start: a for a in old.assertions if a.span}
     staying, going, present = list[syntax.Extension](), list[syntax.Extension](), set()
     for extension in document.extensions:
         name, rest = extension.name, extension.rest
         line = (name, str(assertions[extension.start]) if extension.start in assertions else rest)
-        leaving = new.dialect != old.dialect == "tract" and name.startswith(TRACT_PREFIX)
+        leaving = new.dialect is not old.dialect is TRACT and name.startswith(TRACT_PREFIX)
         ours = name == REGISTRY_EXTENSION and not rest.startswith(TRACT_PREFIX)
         if name == SYMBOL_EXTENSION and rest in mentioned:
             needed[line] = None
@@ -54,27 +53,21 @@ def _edits(
     if added and going and not staying:
         edits[0] = Edit(going[0].start, going[0].end, newline.join(added))
     elif added:
-        above = staying[-1] if staying else document.version
-        assert above is not None
-        place = line_end(text, above.end)
-        edits.append(Edit(place, place, "".join(newline + line for line in added)))
+        edits.append(add_extensions(document, added, staying[-1] if staying else document.version))
     elif going and not staying and text.startswith(newline, end := edits[-1].end):
         is_spaced = text.endswith(2 * newline, 0, edits[0].start)
         edits.append(Edit(end, end + len(newline) * is_spaced, ""))
     return edits
 
 
-def own_nodes(graph: Graph) -> list[Node]:
-    """The nodes that the model's own text holds, unlike those of its submodels."""
-    nodes = list(graph.nodes)
-    for node in graph.nodes:
-        if isinstance(node.op, Nested) and node.op.body_is_fragment:
-            nodes += own_nodes(node.op.body)
-    return nodes
+def needed_extensions(graph: Graph, mentioned: Iterable[str] = ()) -> dict[tuple[str, str], None]:
+    """The first word and the rest of each line that a graph's text needs, in order."""
+    marker = {(REGISTRY_EXTENSION, TRACT_CORE): None} if graph.dialect.has_tract_extensions else {}
+    return marker | _lines(graph, mentioned)
 
 
-def _lines(graph: Graph, mentioned: set[str]) -> dict[tuple[str, str], None]:
-    nodes, library = own_nodes(graph), graph.library
+def _lines(graph: Graph, mentioned: Iterable[str]) -> dict[tuple[str, str], None]:
+    nodes, library = graph.own_nodes(), graph.library
     operations = {node.op.name for node in nodes} | {
         n for n in mentioned if n.startswith(TRACT_PREFIX)
     }

@@ -1,22 +1,21 @@
 """Prints the nodes of a flat graph as statements, through their dumpers."""
 
-import math
 import re
-from collections import UserString
 from collections.abc import Callable, Iterable
 
-import numpy as np
 from attrs import define, field
 
+from nnefkit.grammar.edits import INDENT
 from nnefkit.grammar.errors import Error
 from nnefkit.grammar.literals import spell_name, spell_string
 from nnefkit.nnef import dims
+from nnefkit.nnef.builder import Names
+from nnefkit.nnef.dumper.calls import format_call, format_target, format_value
 from nnefkit.nnef.graph import Graph, Node
-from nnefkit.nnef.library import Quantization
+from nnefkit.nnef.library import QuantEntry
 from nnefkit.nnef.operation import Literal, Measure, Nested
-from nnefkit.nnef.values import Tensor, Value, spell
+from nnefkit.nnef.values import Tensor, spell
 
-INDENT = "    "
 MISREAD_BY_TRACT = re.compile("inf|true|false")
 """tract takes a name that starts so for a literal, unless it is quoted."""
 _QUOTED_NAME = re.compile(r'i"(?:[^"\\]|\\.)*"')
@@ -24,7 +23,7 @@ _QUOTED_NAME = re.compile(r'i"(?:[^"\\]|\\.)*"')
 
 @define
 class Dumper:
-    """`name_body` gets the graph of each scan body, and says what its fragment is called."""
+    """A printer of one graph's nodes. `name_body` says what a scan body's fragment is called."""
 
     graph: Graph
     name_body: Callable[[Graph], str]
@@ -37,7 +36,7 @@ class Dumper:
                 if isinstance(node.op, Measure):
                     index = "".join(f"[{item}]" for item in node.op.index)
                     spelling = str(dims.symbol(node.op.symbol))
-                    self._measured[spelling] = self._tensor(node.inputs[0]) + index
+                    self._measured[spelling] = self.name(node.inputs[0]) + index
                 elif node.output.name:
                     lines.append(self._statement(node))
             except Error as error:
@@ -55,32 +54,22 @@ class Dumper:
         return newline.join([heading, "{", *body, "}"])
 
     def _statement(self, node: Node) -> str:
-        op, target = node.op, ", ".join(map(self._tensor, node.outputs))
+        op, names, dialect = node.op, list(map(self.name, node.outputs)), self.graph.dialect
         if isinstance(op, Literal):
-            value = self._literal(op)
+            target, value = names[0], self._literal(op)
         else:
             if isinstance(op, Nested) and op.body_is_fragment:
                 op = op.with_body(op.body.renamed(self.name_body(op.body)))
             dumped = self.graph.library.dump(op, node.operands)
-            signature, arguments, by_position = dumped.signature, [], True
+            signature, arguments = dumped.signature, []
             is_standard = self.graph.library.registry_of(signature.name) is None
             for parameter in signature.parameters:
                 given = dumped.arguments.get(parameter.name)
                 # tract aborts on an empty stride, and its own operations have no such defaults.
-                if is_standard and parameter.default == [] and given == []:
-                    given = None
-                by_position = by_position and parameter.is_operand and given is not None
-                if given is not None:
-                    keyword = "" if by_position else f"{parameter.name} = "
-                    arguments.append(keyword + self._spell(given))
-            generic = f"<{dumped.generic}>" if dumped.generic else ""
-            value = f"{spell_name(signature.name)}{generic}({', '.join(arguments)})"
-            if len(signature.results) > 1 and len(node.outputs) > 1:
-                target = f"({target})"
-            elif signature.results[0].type.kind == "array":
-                target = (
-                    f"[{target}]" if self.graph.dialect == "khronos" or "," in target else target
-                )
+                if given is not None and not (is_standard and parameter.default == [] == given):
+                    arguments.append((parameter.name, format_value(given, dialect, self.name)))
+            target = format_target(signature, names, dialect)
+            value = format_call(signature, dumped.generic, arguments)
         if self._measured:
             value = _QUOTED_NAME.sub(lambda name: self._measured.get(name[0], name[0]), value)
         return f"{target} = {value};"
@@ -92,16 +81,11 @@ class Dumper:
             if value.ndim:
                 raise Error("NaN cannot be written in an array", "unwritable")
             return "(0.0 / 0.0)"
-        return self._spell(value)
+        return format_value(value, self.graph.dialect)
 
-    def _spell(self, value: Value) -> str:
-        # Khronos's parser has no `inf`, but reads a number that is too large as that.
-        return spell(
-            _without_inf(value) if self.graph.dialect == "khronos" else value, self._tensor
-        )
-
-    def _tensor(self, tensor: Tensor) -> str:
-        if self.graph.dialect == "tract" and MISREAD_BY_TRACT.match(tensor.name):
+    def name(self, tensor: Tensor) -> str:
+        """What stands for a tensor in the text: its name, or else the literal that it is."""
+        if self.graph.dialect.quotes_names and MISREAD_BY_TRACT.match(tensor.name):
             return "i" + spell_string(tensor.name, '"')
         if tensor.name:
             return spell_name(tensor.name)
@@ -110,16 +94,34 @@ class Dumper:
         return self._literal(op)
 
 
-def _without_inf(value: Value) -> Value:
-    if isinstance(value, np.ndarray):
-        return _without_inf(list(value) if value.ndim else value[()])
-    if isinstance(value, list):
-        return [_without_inf(item) for item in value]
-    if isinstance(value, float | np.floating) and math.isinf(value):
-        return UserString("1e999" if value > 0 else "-1e999")  # printed as it is, without quotes
-    return value
-
-
-def dump_entry(name: str, entry: Quantization) -> str:
+def _dump_entry(name: str, entry: QuantEntry) -> str:
     arguments = ", ".join(f"{key} = {spell(value)}" for key, value in entry.arguments.items())
     return f"{spell_string(name, chr(34))}: {entry.algorithm}({arguments});"
+
+
+class BodyFragments:
+    """The scan bodies that dumpers meet, as fragments by name. Equal bodies share one."""
+
+    def __init__(self, graph: Graph, taken: Iterable[str] = (), newline: str = "\n") -> None:
+        self.texts: dict[str, str] = {}
+        self._newline = newline
+        self._names = Names([*taken, *(node.op.name for node in graph.all_nodes())])
+        self._known: dict[str, str] = {}
+
+    def name(self, body: Graph) -> str:
+        dumper = Dumper(body, self.name)
+        key = dumper.fragment(body.name, self._newline)
+        if key not in self._known:
+            name = self._known[key] = self._names.fresh(body.name)
+            self.texts[name] = dumper.fragment(name, self._newline)
+        return self._known[key]
+
+
+def dump_entries(graph: Graph) -> dict[str, str]:
+    """The lines of `graph.quant`, by tensor name."""
+    return {
+        tensor.name: _dump_entry(tensor.name, entry)
+        for node in graph.own_nodes()
+        for tensor, entry in zip(node.outputs, graph.library.quantizations(node.op), strict=False)
+        if entry
+    }

@@ -2,19 +2,18 @@
 
 import re
 from bisect import bisect_left
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from nnefkit.grammar import syntax
-from nnefkit.grammar.edits import Edit, apply_edits, indent_at, removal
+from nnefkit.grammar.edits import Edit, apply_edits, indent_at, removal, separator
+from nnefkit.grammar.limits import building_trees
 from nnefkit.grammar.literals import spell_name
-from nnefkit.grammar.parser import collector_paused
 from nnefkit.nnef.blobs import Blob
-from nnefkit.nnef.builder import Names
-from nnefkit.nnef.dumper.extensions import extension_edits, own_nodes
-from nnefkit.nnef.dumper.statements import INDENT, Dumper, dump_entry
+from nnefkit.nnef.dumper.extensions import extension_edits
+from nnefkit.nnef.dumper.statements import BodyFragments, Dumper, dump_entries
 from nnefkit.nnef.files import GRAPH, QUANT, label_path
 from nnefkit.nnef.graph import Graph, Node
-from nnefkit.nnef.library import Library
+from nnefkit.nnef.index import Index
 from nnefkit.nnef.operation import Nested
 from nnefkit.nnef.text_model import TextModel
 from nnefkit.nnef.values import Tensor
@@ -36,7 +35,7 @@ def write(
     replaced by its nodes. `fragments` sets the text of whole fragments by name, or removes them.
     With `comments`, a fragment that goes leaves its comments behind.
     """
-    with collector_paused():
+    with building_trees():
         writer = _Writer(model, old, new, may_keep)
         if writer.is_captured():
             writer = _Writer(model, old, new, lambda statement: False)
@@ -55,11 +54,11 @@ class _Writer:
         self.statements = [s for s in self.document.statements if isinstance(s, syntax.Assignment)]
         self.groups = _by_statement(new, len(self.statements))
         self.kept = self._keepable(may_keep)
-        self.retained = self._reachable(s for i, s in enumerate(self.statements) if i in self.kept)
-        self.used_before = self._reachable(self.statements) if self.kept else set()
-        self.bodies: dict[str, str] = {}
-        self._body_names = Names(self.retained | {node.op.name for node in new.all_nodes()})
-        self._named_bodies: dict[str, str] = {}
+        index, defined = model.index, model.index.fragments.keys()
+        self.retained = defined & index.reachable(self.statements[i] for i in self.kept)
+        self.used_before = defined & index.reachable(self.statements if self.kept else ())
+        self.scan_bodies = BodyFragments(new, self.retained, self.newline)
+        self.bodies = self.scan_bodies.texts
 
     def is_captured(self) -> bool:
         """Whether a fragment that stays would hide an operation that is newly printed."""
@@ -68,7 +67,7 @@ class _Writer:
         return any(node.op.name in self.retained for node in printed)
 
     def edits(self, fragments: dict[str, str | None], comments: bool) -> list[Edit]:
-        dumper, edits = Dumper(self.new, self._name_body), []
+        dumper, edits = Dumper(self.new, self.scan_bodies.name), []
         for index, group in enumerate(self.groups):
             if index in self.kept:
                 dumper.statements(node for node in group if not node.outputs)
@@ -81,14 +80,14 @@ class _Writer:
         """Tensor files that the new graph no longer reads go; those it newly reads come."""
         files, changes = self.model.files, dict[str, Blob | None]()
         for graph in (self.old, self.new):
-            for node in own_nodes(graph):
+            for node in graph.own_nodes():
                 for label, weight in graph.library.stored(node.op).items():
                     path = files.tensor_path(label) or label_path(label)
                     changes[path] = weight.blob if graph is self.new else None
         return changes
 
     def quantization(self) -> dict[str, str | None]:
-        before, after = _entries(self.old), _entries(self.new)
+        before, after = dump_entries(self.old), dump_entries(self.new)
         document = self.model.quantization
         if not after and not document:
             return {}
@@ -121,18 +120,7 @@ class _Writer:
         groups = _by_statement(self.old, len(self.statements))
         before, after = _fingerprints(self.old, groups), _fingerprints(self.new, self.groups)
         unchanged = [index for index in wanted if before[index] == after[index]]
-        return Keeping(self.statements, self.groups, self.new).among(unchanged)
-
-    def _reachable(self, roots: Iterable[syntax.Syntax]) -> set[str]:
-        """The fragments that some statements need, directly or not."""
-        fragments = {f.name.name: f for f in reversed(self.document.fragments)}
-        pending, found = list(roots) if fragments else [], set()
-        while pending:
-            for name in fragment_names_in(pending.pop(), self.old.library):
-                if name in fragments and name not in found:
-                    found.add(name)
-                    pending.append(fragments[name])
-        return {name for name in found if fragments[name].body}
+        return _Keepable(self.model.index, self.statements, self.groups, self.new).among(unchanged)
 
     def _mentioned(self) -> set[str]:
         """The names and callees in all text that stays."""
@@ -148,21 +136,15 @@ class _Writer:
     def _stays(self, fragment: syntax.Fragment) -> bool:
         name = fragment.name.name
         if self.old.library.is_metadata(fragment):
-            return self.new.dialect == "tract" or self.old.dialect == "khronos"
+            return (
+                self.new.dialect.has_tract_extensions or not self.old.dialect.has_tract_extensions
+            )
         if name in self.retained:
             return True
         # A fragment that nothing used is the author's to remove, unless the whole text is redone.
         if not self.kept or self.old.dialect != self.new.dialect or self.new.library.find(name):
             return False
         return name not in self.used_before and name not in self.bodies
-
-    def _name_body(self, body: Graph) -> str:
-        dumper = Dumper(body, self._name_body)
-        key = dumper.fragment(body.name, self.newline)
-        if key not in self._named_bodies:
-            name = self._named_bodies[key] = self._body_names.fresh(body.name)
-            self.bodies[name] = dumper.fragment(name, self.newline)
-        return self._named_bodies[key]
 
     def _comments_in(self, node: syntax.Syntax) -> list[str]:
         comments = self.document.comments
@@ -174,13 +156,9 @@ class _Writer:
         lines = self._comments_in(statement) + lines
         if not lines:
             return removal(self.text, statement.start, statement.end)
-        indent = indent_at(self.document.source, statement.start)
-        between = self.newline + (INDENT if indent is None else indent)
-        return Edit(
-            statement.start,
-            statement.end,
-            between.join(lines) + between * lines[-1].startswith("#"),
-        )
+        between = separator(self.document.source, statement)
+        ending = between if lines[-1].startswith("#") else ""
+        return Edit(statement.start, statement.end, between.join(lines) + ending)
 
     def _fragment_edits(self, given: dict[str, str | None], comments: bool) -> list[Edit]:
         edits, texts = [], {**given, **{n: given.get(n) or text for n, text in self.bodies.items()}}
@@ -223,16 +201,9 @@ class _Writer:
         written = [
             [name.name for name in names] for names in (definition.inputs, definition.outputs)
         ]
-        same_dialect = self.old.dialect == self.new.dialect
-        if (
-            [inputs, outputs] == written
-            and self.new.name == self.old.name
-            or (
-                same_dialect
-                and (inputs, outputs, self.new.name)
-                == (_names(self.old.inputs), _names(self.old.outputs), self.old.name)
-            )
-        ):
+        as_before = [inputs, outputs] == [_names(self.old.inputs), _names(self.old.outputs)]
+        fits = [inputs, outputs] == written or as_before and self.old.dialect is self.new.dialect
+        if fits and self.new.name == self.old.name:
             return []
         inside = [
             c.text
@@ -244,19 +215,6 @@ class _Writer:
         return [
             Edit(definition.start, definition.body.start, self.newline.join([*inside, heading, ""]))
         ]
-
-
-def fragment_names_in(root: syntax.Syntax, library: Library) -> Iterator[str]:
-    """The names by which some text may need a fragment: as a call, a scan body or an operator."""
-    for node in syntax.walk(root):
-        if isinstance(node, syntax.Call):
-            yield node.callee.name
-        elif isinstance(node, syntax.Chain):
-            yield from (library.operator(symbol, 2) for symbol in node.operators if symbol != "in")
-        elif isinstance(node, syntax.Unary):
-            yield library.operator(node.operator, 1)
-        elif isinstance(node, syntax.String):
-            yield node.value
 
 
 def _names(tensors: Iterable[Tensor]) -> list[str]:
@@ -286,36 +244,33 @@ def _fingerprints(graph: Graph, groups: list[list[Node]]) -> list[list[str]]:
     return [dumper.statements(group) for group in groups]
 
 
-def _entries(graph: Graph) -> dict[str, str]:
-    return {
-        tensor.name: dump_entry(tensor.name, entry)
-        for node in own_nodes(graph)
-        for tensor, entry in zip(node.outputs, graph.library.quantizations(node.op), strict=False)
-        if entry
-    }
-
-
 # Giving up one statement can force others; after this many rounds, no name is assigned twice.
 MOST_ROUNDS = 4
 
 
-class Keeping:
-    """`groups` holds the nodes of `graph` under each statement."""
+class _Keepable:
+    """A search for the statements that can keep their text while others are printed anew.
+
+    `groups` holds the nodes of `graph` under each statement.
+    """
 
     def __init__(
-        self, statements: Sequence[syntax.Assignment], groups: list[list[Node]], graph: Graph
+        self,
+        index: Index,
+        statements: Sequence[syntax.Assignment],
+        groups: list[list[Node]],
+        graph: Graph,
     ) -> None:
         self.statements, self.groups, self.graph = statements, groups, graph
-        self.definers: dict[str, list[int]] = {}
-        for index, statement in enumerate(statements):
-            for name in syntax.names_in(statement.target):
-                self.definers.setdefault(name.name, []).append(index)
+        places = {statement.start: place for place, statement in enumerate(statements)}
+        assigning = index.graph_assignments.items()
+        self.definers = {name: [places[s.start] for s in found] for name, found in assigning}
 
     def among(self, unchanged: Iterable[int]) -> set[int]:
         """Those of the unchanged statements in which every name still means what it did."""
         names = {i: {name.name for name in syntax.names_in(self.statements[i])} for i in unchanged}
         repeated = {name for name, indices in self.definers.items() if len(indices) > 1}
-        rounds = 0 if self.graph.dialect == "tract" else MOST_ROUNDS
+        rounds = 0 if self.graph.dialect.allows_reassignment else MOST_ROUNDS
         while True:
             kept = self._well_defined(names)
             # The values of a name that is assigned again are renamed as soon as one is printed.

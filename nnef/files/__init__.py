@@ -23,7 +23,10 @@ _LITTER = {".DS_Store", "__MACOSX", ".git", ".hg", ".svn", ".dvc", ".venv", ".ca
 
 @define(eq=False, slots=False)
 class Files:
-    """`place` is what messages call the folder or archive. `blobs` never changes."""
+    """A model's files, by path.
+
+    `place` is what messages call the folder or archive. `blobs` never changes.
+    """
 
     place: str
     blobs: Mapping[str, Blob]

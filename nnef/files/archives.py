@@ -113,7 +113,10 @@ class _Cursor:
 
 
 class _Guarded:
-    """Keeps `tarfile` from allocating what an extended header claims, or from walking back."""
+    """A stream for `tarfile` to read.
+
+    It keeps `tarfile` from allocating what an extended header claims, or from walking back.
+    """
 
     def __init__(self, stream: Any) -> None:
         self.stream, self.tell, self.last_read = stream, stream.tell, b""

@@ -163,7 +163,7 @@ def _checked(blob: Blob, head: bytes) -> Weight:
 
 def _dtype(item_type: int, vendor: int, bits: int, signed: bool) -> DType:
     if vendor or item_type > LOGICAL:
-        of_vendor = f" of vendor {vendor:#x}" * bool(vendor)
+        of_vendor = f" of vendor {vendor:#x}" if vendor else ""
         raise Error(f"item type {item_type:#x}{of_vendor} is not one that nnefkit reads")
     if item_type == FLOAT and bits in (16, 32, 64):
         return np.dtype(f"f{bits // 8}")

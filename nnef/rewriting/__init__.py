@@ -1,100 +1,38 @@
-"""Passes over a flat graph: copy it node by node, letting named rules replace some."""
+"""Rules that replace nodes of a graph, and the one pass that applies them."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Self
 
-from attrs import define, frozen
+from attrs import define, field, frozen
 
 from nnefkit.grammar.errors import Error, printable
-from nnefkit.grammar.limits import LimitError, current_limits, past_limit
-from nnefkit.grammar.parser import collector_paused
+from nnefkit.grammar.limits import LimitError, building_trees, current_limits, past_limit
 from nnefkit.grammar.source import Span
-from nnefkit.nnef import dims
-from nnefkit.nnef.assertions import Assertion
-from nnefkit.nnef.builder import Builder
-from nnefkit.nnef.dims import Symbols
 from nnefkit.nnef.facts import Fact, shapes_differ
-from nnefkit.nnef.graph import Graph, Node, Origin, as_results, map_operands, needed_nodes
+from nnefkit.nnef.graph import Graph, Node, Origin, as_results, map_operands
 from nnefkit.nnef.library import Library
-from nnefkit.nnef.operation import Measure, Nested, Operation
+from nnefkit.nnef.operation import Nested, Operation
+from nnefkit.nnef.rewriting.copier import Copier as Copier
 from nnefkit.nnef.values import Tensor
 
 
 class Declined(Exception):
-    """Raised by a rule that leaves a node as it is, with the reason."""
-
-
-class Copier(Builder):
-    """A builder that derives a new graph from `source`. `copies` maps old tensors to new."""
-
-    def __init__(
-        self, source: Graph, library: Library | None = None, inputs: Sequence[Fact] | None = None
-    ) -> None:
-        labels = [label for n in source.all_nodes() for label in source.library.stored(n.op)]
-        super().__init__(library or source.library, labels)
-        self.source = source
-        self.copies: dict[Tensor, Tensor] = {}
-        facts = inputs or [tensor.fact for tensor in source.inputs]
-        for tensor, fact in zip(source.inputs, facts, strict=True):
-            if tensor not in source.producers:
-                self.copies[tensor] = self.parameter(tensor.name, fact)
-
-    def operands(self, node: Node) -> tuple[Any, ...]:
-        """An old node's operands, in the new graph."""
-        return map_operands(self.copies.__getitem__, node.operands)
-
-    def visit(self, node: Node, build: Callable[[], Any]) -> None:
-        """Let what `build` returns, a tensor or several, stand for an old node's results."""
-        self.origin = node.origin
-        self.stem = next((tensor.name for tensor in node.outputs if tensor.name), self.stem)
-        first_node = len(self.nodes)
-        try:
-            results = as_results(build())
-            fresh = {tensor for new in self.nodes[first_node:] for tensor in new.outputs}
-            for old, new in zip(node.outputs, results, strict=True):
-                if old.given and (new.given or new not in fresh):
-                    new = self.library.copy(self, new)
-                    fresh.add(new)
-                if new in fresh and not new.given and (old.given or old.name and new.name):
-                    new.name, new.given = old.name, old.given
-                self.copies[old] = new
-        except Error as error:
-            raise node.origin.locate(error) from None
-
-    def copy(self, node: Node, op: Operation | None = None) -> None:
-        """Carry a node over, with another operation if one is given."""
-        self.visit(
-            node, lambda: self.add(op or node.op, self.operands(node), node.conversions).outputs
-        )
-
-    def result(self, assertions: Iterable[Assertion] | None = None) -> Graph:
-        """The new graph, without the nodes that only replaced ones needed."""
-        source = self.source
-        inputs, outputs = ([self.copies[t] for t in ts] for ts in (source.inputs, source.outputs))
-        unused_before = [
-            self.copies[tensor]
-            for node in source.nodes
-            if not any(source.consumers[tensor] for tensor in node.outputs)
-            for tensor in node.outputs
-            if tensor.given and tensor in self.copies
-        ]
-        self.nodes = needed_nodes(self.nodes, [*inputs, *outputs, *unused_before])
-        kept = source.assertions if assertions is None else assertions
-        return self.finish(source.name, inputs, outputs, kept, symbols_of(source))
+    """The exception by which a rule leaves a node as it is, with the reason."""
 
 
 @frozen
 class Rule:
-    """Replaces nodes whose operation is one of `roots`: names or classes.
+    """A replacement for nodes whose operation is one of `roots`: names or classes.
 
-    `replace` gets a copier and an old node, and returns the new results. It may look at
-    `copier.source` around the node, and raise `Declined`. `purpose` says what is amiss with a node
-    that the rule replaces.
+    `replace(rewriter, node)` builds and returns the new results. To leave the node alone it returns
+    None, or raises `Declined` with the reason. It builds on `node.operands`, or on
+    `rewriter.operands(node)`, and looks around with `patterns.match(rewriter, ...)`.
+    `purpose` says what is wrong with a node that the rule replaces.
     """
 
     name: str
     roots: tuple[str | type[Operation], ...]
-    replace: Callable[[Copier, Node], Any]
+    replace: Callable[["Rewriter", Node], Any]
     purpose: str = ""
 
     def matches(self, op: Operation) -> bool:
@@ -111,6 +49,20 @@ class Outcome:
     reason: str | None = None
     verb: str = "rewritten"
     remark: str | None = None
+    purpose: str = ""
+    """That of the rule, with `{op}` still to be filled in."""
+    op: Operation | None = field(default=None, eq=False, repr=False)
+    error: Error | None = field(default=None, eq=False, repr=False)
+    """What a tolerant pass met, in place of a rule's result."""
+
+    @staticmethod
+    def at(node: Node, rule: str, reason: str | None = None, **fields: Any) -> "Outcome":
+        name = node.output.name if node.outputs else ""
+        return Outcome(rule, name, node.origin, reason, op=node.op, **fields)
+
+    @staticmethod
+    def failure(node: Node, error: Error) -> "Outcome":
+        return Outcome.at(node, "", error.message, error=error)
 
     @property
     def span(self) -> Span | None:
@@ -124,7 +76,9 @@ class Outcome:
     def __str__(self) -> str:
         place = f"{self.span.source.name}:{self.line}: " if self.span else ""
         result = self.verb if self.reason is None else f"not {self.verb}: {self.reason}"
-        return printable(f"{place}{self.name}: {result}" + f"; {self.remark}" * bool(self.remark))
+        return printable(
+            f"{place}{self.name}: {result}" + (f"; {self.remark}" if self.remark else "")
+        )
 
 
 @define
@@ -137,120 +91,24 @@ class Rewritten:
         return any(outcome.reason is None for outcome in self.outcomes)
 
 
-def rewrite(graph: Graph, rules: Sequence[Rule], library: Library | None = None) -> Rewritten:
-    """One pass. At each node the first rule that does not decline is applied.
+def rewrite(
+    graph: Graph, rules: Sequence[Rule], library: Library | None = None, *, repeat: bool = False
+) -> Rewritten:
+    """One pass, in which the first rule that does not decline a node replaces it.
 
-    It enters the bodies that are fragments; a submodel has files of its own, and stays as it is.
+    With `repeat`, what a rule builds is offered to the rules too, until none applies. The pass
+    enters scan bodies. A submodel has files of its own, and stays as it is.
     """
-    copier, outcomes = Copier(graph, library), list[Outcome]()
-    with collector_paused():
-        for node in graph.nodes:
-            if _replaced(copier, node, rules, outcomes):
-                continue
-            op = node.op
-            if isinstance(op, Nested) and op.body_is_fragment:
-                inner = rewrite(op.body, rules, library)
-                op = op.with_body(inner.graph)
-                outcomes += inner.outcomes
-            copier.copy(node, op)
-        return Rewritten(copier.result(), outcomes)
+    rewriter = Rewriter(graph, rules, library, repeat)
+    return Rewritten(rewriter.run(), rewriter.outcomes)
 
 
-def _replaced(copier: Copier, node: Node, rules: Sequence[Rule], outcomes: list[Outcome]) -> bool:
-    for rule in rules:
-        if not rule.matches(node.op):
-            continue
-        name, sound_nodes = node.output.name if node.outputs else "", len(copier.nodes)
-        try:
-            copier.visit(node, lambda rule=rule: rule.replace(copier, node))  # type: ignore[misc]
-        except Declined as declined:
-            del copier.nodes[sound_nodes:]
-            outcomes.append(Outcome(rule.name, name, node.origin, str(declined)))
-            continue
-        for old in node.outputs:
-            new = copier.copies[old].fact
-            if shapes_differ(old.fact.shape, new.shape):
-                message = f"the rule {rule.name} would turn {old.fact} into {new}"
-                raise node.origin.locate(Error(message, "conversion"))
-        outcomes.append(Outcome(rule.name, name, node.origin))
-        return True
-    return False
+class Rewriter(Copier):
+    """The builder that rules work with. It takes a tensor of `source` for its copy.
 
-
-def symbols_of(graph: Graph) -> set[str]:
-    """The symbols in a graph's shapes and attributes."""
-    found = dims.symbols_in(dim for tensor in graph.inputs for dim in tensor.fact.shape)
-    for node in graph.nodes:
-        found |= node.op.symbols()
-    return found
-
-
-def bind(graph: Graph, symbols: Symbols) -> Graph:
-    """The graph with symbols replaced, by numbers or by other dimensions, and checked again."""
-    values = dict(symbols)
-    assertions = [assertion.bound(values) for assertion in graph.assertions]
-    copier = Copier(graph, inputs=[_bound_input(tensor.fact, values) for tensor in graph.inputs])
-    with collector_paused():
-        for node in graph.nodes:
-            op = node.op
-            if isinstance(op, Measure):
-                content = copier.copies[node.inputs[0]].fact.value
-                if content is not None:
-                    item = content[op.index]
-                    values[op.symbol] = item if isinstance(item, dims.Symbolic) else int(item)
-                    continue
-            try:
-                op = op.bound(values)
-                if isinstance(op, Nested):
-                    op = op.with_body(bind(op.body, values))
-                copier.copy(node, op)
-                for tensor in node.outputs:
-                    _check_assumption(node, tensor.fact.bound(values), copier.copies[tensor].fact)
-            except Error as error:
-                raise _with_symbols(error, node, symbols) from None
-        return copier.result(assertion for assertion in assertions if assertion.symbols)
-
-
-def _bound_input(fact: Fact, symbols: Symbols) -> Fact:
-    bound, value = fact.bound(symbols), fact.value
-    value = None if value is None or value.dtype == object else value
-    return Fact(bound.dtype, bound.shape, bound.grid, bound.tdim, fact.constant, value)
-
-
-def _check_assumption(node: Node, assumed: Fact, actual: Fact) -> None:
-    """Later attributes were computed from the symbolic shape, so it has to have been right."""
-    if shapes_differ(assumed.shape, actual.shape):
-        message = f"{node.op.name}: the model counts on {assumed}, but the result is {actual}"
-        raise node.origin.locate(Error(message, "shape"))
-
-
-def _with_symbols(error: Error, node: Node, symbols: Symbols) -> Error:
-    if error.code == "limit" or not symbols or error.message.endswith(")"):
-        return error.at(node.origin.span)
-    values = ", ".join(f"{name} = {value}" for name, value in sorted(symbols.items()))
-    old = error.diagnostic
-    return Error(f"{old.message} (with {values})", old.code, old.span, notes=old.notes).at(
-        node.origin.span
-    )
-
-
-@define
-class Change:
-    """A rule with a purpose was applied to a node of the source, or within its replacement.
-
-    Without a rule, the node could not be replaced, and `error` says why.
-    """
-
-    node: Node
-    rule: Rule | None
-    error: Error | None = None
-
-
-class Legalizer(Copier):
-    """Its rules get nodes of the new graph, and return None to leave one be.
-
-    `visited` is the source's node that is being copied, and `node` the one a rule is looking at.
-    A `tolerant` pass records an error as a change, and goes on with the node as it was.
+    `visited` is the node of the source that is being copied, and `node` the one that a rule has.
+    With `repeat`, that one is in the new graph. A `tolerant` pass records an error as an outcome,
+    and goes on with the node as it was.
     """
 
     visited: Node
@@ -258,94 +116,125 @@ class Legalizer(Copier):
     is_in_body = False
 
     def __init__(
-        self, source: Graph, rules: Sequence[Rule], library: Library, tolerant: bool = False
+        self,
+        source: Graph,
+        rules: Sequence[Rule],
+        library: Library | None = None,
+        repeat: bool = True,
+        tolerant: bool = False,
     ) -> None:
         super().__init__(source, library)
-        self.rules = rules
-        self.tolerant = tolerant
-        self.changes: list[Change] = []
-        self.producers: dict[Tensor, Node] = {}
+        self.rules, self.repeat, self.tolerant = rules, repeat, tolerant
+        self.outcomes: list[Outcome] = []
+        self.producers: dict[Tensor, Node] = dict(source.producers)
         self._matching: dict[tuple[type, str], list[Rule]] = {}
-        self._most_nodes = current_limits().nodes
+        self._limits, self._depth = current_limits(), 0
 
     def run(self) -> Graph:
-        with collector_paused():
+        with building_trees():
             for node in self.source.nodes:
-                self.visited, sound_nodes = node, len(self.nodes)
+                self.visited, first_node = node, len(self.nodes)
                 try:
-                    self.visit(node, self._legalize_visited)
+                    self.visit(node, self._rewrite_visited)
                 except Error as error:
                     if not self.tolerant or isinstance(error, LimitError):
                         raise
-                    del self.nodes[sound_nodes:]
-                    self.changes.append(Change(node, None, error))
+                    del self.nodes[first_node:]
+                    self.outcomes.append(Outcome.failure(node, error))
                     self._stand_in(node)
             return self.result()
-
-    def operands(self, node: Node) -> tuple[Any, ...]:
-        return node.operands
 
     def add(
         self, op: Operation, operands: Sequence[Any], conversions: Sequence[Fact] | None = None
     ) -> Node:
-        node = self.keep(op, operands)
-        outer, first_change = getattr(self, "node", node), len(self.changes)
-        try:
-            for rule in self._rules_for(node.op):
-                self.node, last = node, len(self.nodes) - 1
-                if (results := self._offer(rule, node)) is not None:
-                    del self.nodes[last]
-                    if rule.purpose:
-                        self.changes.insert(first_change, Change(self.visited, rule))
-                    return Node(node.op, node.operands, results, node.origin)
-                del self.nodes[last + 1 :], self.changes[first_change:]
-        finally:
-            self.node = outer
+        if not self.repeat:
+            return self.keep(op, operands, conversions)
+        node, place = self.keep(op, operands), len(self.nodes) - 1
+        if (results := self._replaced(node)) is not None:
+            del self.nodes[place]
+            return Node(node.op, node.operands, results, node.origin)
         if isinstance(op, Nested) and op.body_is_fragment:
-            inner = self.for_body(op.body)
             self.nodes.pop()
-            node = self.keep(op.with_body(inner.run()), operands)
-            self.changes += [Change(self.visited, c.rule, c.error) for c in inner.changes]
+            return self.keep(self._with_body_rewritten(op), operands)
         return node
 
-    def keep(self, op: Operation, operands: Sequence[Any]) -> Node:
+    def keep(
+        self, op: Operation, operands: Sequence[Any], conversions: Sequence[Fact] | None = None
+    ) -> Node:
         """Add a node that no rule gets to see."""
-        if len(self.nodes) > self._most_nodes:
+        if len(self.nodes) > self._limits.nodes:
             raise past_limit("nodes", "the rewritten graph has too many operations")
-        node = super().add(op, operands)
+        node = super().add(op, map_operands(self.current, operands), conversions)
         self.producers.update(dict.fromkeys(node.outputs, node))
         return node
 
+    def has_one_reader(self, tensor: Tensor) -> bool:
+        """Judged in the source, where all readers are known. A rule's own tensors have none."""
+        old = tensor if tensor in self.source.consumers else self.source.tensors.get(tensor.name)
+        is_same = old is not None and self.current(old) is self.current(tensor)
+        return old is not None and is_same and self.source.has_one_reader(old)
+
     def for_body(self, body: Graph) -> Self:
-        inner = type(self)(body, self.rules, self.library, self.tolerant)
+        inner = type(self)(body, self.rules, self.library, self.repeat, self.tolerant)
         inner.is_in_body = True
         return inner
 
-    def _legalize_visited(self) -> tuple[Tensor, ...]:
-        return self.add(self.visited.op, super().operands(self.visited)).outputs
+    def _rewrite_visited(self) -> tuple[Tensor, ...]:
+        node, op = self.visited, self.visited.op
+        if not self.repeat:
+            if (results := self._replaced(node)) is not None:
+                return results
+            if isinstance(op, Nested) and op.body_is_fragment:
+                op = self._with_body_rewritten(op)
+        return self.add(op, node.operands, node.conversions).outputs
+
+    def _with_body_rewritten(self, op: Nested[Any]) -> Operation:
+        inner = self.for_body(op.body)
+        op = op.with_body(inner.run())
+        self.outcomes += self.body_outcomes(inner.outcomes)
+        return op
+
+    def body_outcomes(self, outcomes: list[Outcome]) -> list[Outcome]:
+        """How to report what happened in the body of the visited node."""
+        return outcomes
+
+    def _replaced(self, node: Node) -> tuple[Tensor, ...] | None:
+        """The results that the first willing rule gives for a node."""
+        key, outer = (type(node.op), node.op.name), getattr(self, "node", node)
+        if key not in self._matching:
+            self._matching[key] = [rule for rule in self.rules if rule.matches(node.op)]
+        for rule in self._matching[key]:
+            if self._depth > self._limits.recursion:
+                raise past_limit("recursion", f"the rule {rule.name} keeps applying to its result")
+            first_node, first_outcome, reason = len(self.nodes), len(self.outcomes), None
+            self.node, self._depth = node, self._depth + 1
+            try:
+                built = rule.replace(self, node)
+            except Declined as declined:
+                built, reason = None, str(declined)
+            finally:
+                self.node, self._depth = outer, self._depth - 1
+            if built is not None:
+                outcome = Outcome.at(self.visited, rule.name, purpose=rule.purpose)
+                self.outcomes.insert(first_outcome, outcome)
+                return self._checked(rule, node, as_results(built))
+            del self.nodes[first_node:], self.outcomes[first_outcome:]
+            if reason is not None:
+                self.outcomes.append(Outcome.at(self.visited, rule.name, reason))
+        return None
+
+    def _checked(self, rule: Rule, node: Node, results: Sequence[Any]) -> tuple[Tensor, ...]:
+        if len(results) != len(node.outputs) or any(type(new) is not Tensor for new in results):
+            message = f"the rule {rule.name} must give a tensor for each result of {node.op.name}"
+            raise Error(message, "conversion")
+        for old, new in zip(node.outputs, results, strict=True):
+            if shapes_differ(old.fact.shape, new.fact.shape):
+                message = f"the rule {rule.name} would turn {old.fact} into {new.fact}"
+                raise Error(message, "conversion")
+        return tuple(map(self.current, results))
 
     def _stand_in(self, node: Node) -> None:
         """Later nodes are judged as if this one's results had come from outside."""
         outputs = tuple(Tensor(t.name, t.fact.with_shape(t.fact.shape)) for t in node.outputs)
         self.copies.update(zip(node.outputs, outputs, strict=True))
-        self.nodes.append(Node(node.op, super().operands(node), outputs, node.origin))
-
-    def _rules_for(self, op: Operation) -> list[Rule]:
-        key = type(op), op.name
-        if key not in self._matching:
-            self._matching[key] = [rule for rule in self.rules if rule.matches(op)]
-        return self._matching[key]
-
-    def _offer(self, rule: Rule, node: Node) -> tuple[Tensor, ...] | None:
-        try:
-            built = rule.replace(self, node)
-        except Declined:
-            return None
-        if built is None:
-            return None
-        results = tuple(as_results(built))
-        for old, new in zip(node.outputs, results, strict=True):
-            if shapes_differ(old.fact.shape, new.fact.shape):
-                message = f"the rule {rule.name} would turn {old.fact} into {new.fact}"
-                raise Error(message, "conversion")
-        return results
+        self.nodes.append(Node(node.op, self.operands(node), outputs, node.origin))

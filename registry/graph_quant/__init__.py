@@ -6,11 +6,12 @@ from typing import Protocol, cast
 
 from nnefkit.grammar.errors import Error
 from nnefkit.nnef.builder import Builder
-from nnefkit.nnef.facts import Dialect, Fact
+from nnefkit.nnef.dialect import Dialect
+from nnefkit.nnef.facts import Fact
 from nnefkit.nnef.graph import Graph, Node
-from nnefkit.nnef.library import Quantization
+from nnefkit.nnef.library import QuantEntry
 from nnefkit.nnef.operation import Literal, Nested, Operation
-from nnefkit.nnef.rewriting import Copier, Declined, Rule, rewrite
+from nnefkit.nnef.rewriting import Declined, Rewriter, Rule, rewrite
 from nnefkit.nnef.values import Tensor
 from nnefkit.registry.graph_quant.wrappers import Quantized, QuantizedInput
 
@@ -22,7 +23,7 @@ class _Rules(Protocol):
 
     def takes_entry(self, node: Node, builder: Builder) -> bool: ...
 
-    def input_type(self, builder: Builder, fact: Fact, entry: Quantization) -> Fact: ...
+    def input_type(self, builder: Builder, fact: Fact, entry: QuantEntry) -> Fact: ...
 
 
 def _rules(dialect: Dialect) -> _Rules:
@@ -34,7 +35,7 @@ def adapt(op: Operation, facts: Sequence[Fact], dialect: Dialect) -> Operation:
     return op if isinstance(op, Quantized) else _rules(dialect).adapt(op, facts)
 
 
-def quantize(builder: Builder, tensor: Tensor, entry: Quantization) -> Tensor:
+def quantize(builder: Builder, tensor: Tensor, entry: QuantEntry) -> Tensor:
     """Give the entry to the node that has just made the tensor, or else to a copy of it."""
     rules, node = _rules(builder.dialect), _unread_producer(builder, tensor)
     if not node or isinstance(node.op, Literal | Nested) or not rules.takes_entry(node, builder):
@@ -56,7 +57,7 @@ def quantize(builder: Builder, tensor: Tensor, entry: Quantization) -> Tensor:
     return tensor
 
 
-def quantizations(op: Operation, dialect: Dialect) -> Sequence[Quantization | None]:
+def quantizations(op: Operation, dialect: Dialect) -> Sequence[QuantEntry | None]:
     if not isinstance(op, Quantized):
         return ()
     if op.dialect != dialect:
@@ -74,14 +75,14 @@ def without_entries(graph: Graph) -> Graph:
     """The same numbers from operations alone. tract's quantized inputs keep their entries."""
     while (pass_ := rewrite(graph, [Rule("expand-quantized", (Quantized,), _expanded)])).changed:
         graph = pass_.graph
-    if graph.dialect == "tract":
+    if graph.dialect.quantizes_to_codes:
         return graph
     # Every reader now rounds such an input itself.
     rule = Rule("unmark-input", (QuantizedInput,), lambda g, node: g.apply(unwrapped(node.op)))
     return rewrite(graph, [rule]).graph
 
 
-def _expanded(g: Copier, node: Node) -> list[Tensor]:
+def _expanded(g: Rewriter, node: Node) -> list[Tensor]:
     if node.op.is_input:
         raise Declined("an input has no expansion")
     return list(node.op.expand(g, *g.operands(node)))

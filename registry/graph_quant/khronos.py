@@ -10,9 +10,10 @@ from nnefkit.grammar.errors import Error, require
 from nnefkit.grammar.suggestions import misspelt
 from nnefkit.nnef.builder import Builder
 from nnefkit.nnef.deserializer.arguments import Argument, Coercion, match_arguments
-from nnefkit.nnef.facts import Fact, Grid
+from nnefkit.nnef.dialect import KHRONOS
+from nnefkit.nnef.facts import Fact, Quantization
 from nnefkit.nnef.graph import Node, map_operands
-from nnefkit.nnef.library import Quantization
+from nnefkit.nnef.library import QuantEntry
 from nnefkit.nnef.operation import Nested, Operation
 from nnefkit.nnef.values import Tensor, Value, literal_fact
 from nnefkit.registry.declaration import primitive
@@ -22,10 +23,13 @@ from nnefkit.registry.standard.sources import Cast, Constant, Copy, Variable
 
 
 @frozen
-class Unrounded(Grid):
-    """Marks an input with an entry. The caller gives any floats, so each reader rounds them."""
+class Unrounded(Quantization):
+    """The mark of an input that has an entry.
 
-    entry: Quantization = field(eq=False)
+    The caller gives any floats, so each reader rounds them.
+    """
+
+    entry: QuantEntry = field(eq=False)
 
 
 @primitive()
@@ -53,37 +57,37 @@ class Rounded(Quantized):
 def adapt(op: Operation, facts: Sequence[Fact]) -> Operation:
     if isinstance(op, Nested):
         raise Error(f"{op.name} cannot read an input that graph.quant rounds", "unsupported")
-    if any(type(fact.grid) is Grid for fact in facts):
+    if any(type(fact.quantization) is Quantization for fact in facts):
         raise Error(f"{op.name} can read quantized codes only in tract's dialect", "unsupported")
     return op if isinstance(op, Unmark) else wrap(op)
 
 
 def wrap(op: Operation) -> Quantized:
-    return Rounded(op, "khronos")
+    return Rounded(op, KHRONOS)
 
 
 def takes_entry(node: Node, builder: Builder) -> bool:
     return True
 
 
-def input_type(builder: Builder, fact: Fact, entry: Quantization) -> Fact:
+def input_type(builder: Builder, fact: Fact, entry: QuantEntry) -> Fact:
     _rounded(Builder(builder.library), Tensor("input", fact), entry)
     return Fact(fact.dtype, (), Unrounded(0, 1.0, entry))
 
 
 def _as_read(g: Builder, tensor: Tensor) -> Tensor:
-    mark = tensor.fact.grid
+    mark = tensor.fact.quantization
     if not isinstance(mark, Unrounded):
         return tensor
     return _rounded(g, g.apply(Unmark(), tensor), mark.entry)
 
 
-def _rounded(g: Builder, tensor: Tensor, entry: Quantization) -> Tensor:
+def _rounded(g: Builder, tensor: Tensor, entry: QuantEntry) -> Tensor:
     quantizer, ranges = _quantizer(g, entry, tensor)
     return g.apply(quantizer, tensor, *ranges)
 
 
-def _quantizer(g: Builder, entry: Quantization, tensor: Tensor) -> tuple[Quantizer, list[Tensor]]:
+def _quantizer(g: Builder, entry: QuantEntry, tensor: Tensor) -> tuple[Quantizer, list[Tensor]]:
     """The operation that an entry names, and its operands after the first."""
     if entry.algorithm not in QUANTIZERS:
         message = f"an entry uses one of {', '.join(QUANTIZERS)}, not '{entry.algorithm}'"
@@ -92,7 +96,7 @@ def _quantizer(g: Builder, entry: Quantization, tensor: Tensor) -> tuple[Quantiz
     family = QUANTIZERS[entry.algorithm]
     signature = evolve(family.signature, parameters=family.signature.parameters[1:])
     arguments = [Argument(name, _tensor_if_array(g, v)) for name, v in entry.arguments.items()]
-    matched = match_arguments(signature, arguments, True, lambda warning: None)
+    matched = match_arguments(signature, arguments, KHRONOS, lambda warning: None)
     values = Coercion(g, signature, None).arguments(matched)
     ranges = {parameter.name: values.pop(parameter.name) for parameter in signature.operands}
     quantizer = family(**values)

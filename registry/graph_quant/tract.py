@@ -1,4 +1,4 @@
-"""`graph.quant` as tract means it: an entry makes a tensor of integer codes on a grid.
+"""`graph.quant` as tract means it: an entry makes a tensor of integer codes.
 
 tract rounds in several ways, depending on the operation. Each is written out here as operations.
 """
@@ -12,11 +12,13 @@ from attrs import frozen
 
 from nnefkit.grammar.errors import Error, require
 from nnefkit.nnef.builder import Builder
-from nnefkit.nnef.facts import BOOL, FLOAT32, INT32, Fact, Grid, convert
+from nnefkit.nnef.dialect import TRACT
+from nnefkit.nnef.facts import BOOL, FLOAT32, INT32, Fact, Quantization, convert
 from nnefkit.nnef.graph import Node, flat, map_operands
-from nnefkit.nnef.library import Quantization
+from nnefkit.nnef.library import QuantEntry
 from nnefkit.nnef.operation import Nested, Operation
 from nnefkit.nnef.values import Tensor
+from nnefkit.registry.declaration import Primitive
 from nnefkit.registry.graph_quant.wrappers import Quantized
 from nnefkit.registry.standard.activations import Clamp, Relu
 from nnefkit.registry.standard.binary import ADD, DIV, MUL, Binary, Select
@@ -31,7 +33,7 @@ from nnefkit.registry.standard.unary import Unary
 from nnefkit.registry.tract_core.elementwise import ROUND_EVEN
 from nnefkit.registry.tract_core.quantized import QuantizedConv, QuantizedEinsum
 from nnefkit.registry.tract_core.types import (
-    GridCast,
+    QuantizedCast,
     TypedCast,
     datum_type,
     full_type_name,
@@ -39,8 +41,8 @@ from nnefkit.registry.tract_core.types import (
 )
 
 _FLOATS = Fact(FLOAT32, ())
-# tract computes these on their operand's grid, and only then moves to the entry's.
-_KEEPING_THE_GRID = (Pool, SumReduce, MaxReduce, MinReduce, Select, Pad)
+# tract computes these on their operand's scale, and only then moves to the entry's.
+_KEEPING_QUANTIZATION = (Pool, SumReduce, MaxReduce, MinReduce, Select, Pad)
 _STORAGE = {(8, False): "u8", (8, True): "i8", (32, True): "i32"}
 _PARAMETERS: dict[str, dict[str, tuple[type, ...]]] = {
     "linear_quantize": {"min": (int, float), "max": (int, float), "bits": (int,)},
@@ -53,7 +55,7 @@ _PARAMETERS: dict[str, dict[str, tuple[type, ...]]] = {
 }
 
 
-def entry_type(entry: Quantization) -> Fact:
+def entry_type(entry: QuantEntry) -> Fact:
     """A fact of the quantized type that an entry gives its tensor."""
     if entry.algorithm not in _PARAMETERS:
         message = f"tract's dialect has only {' and '.join(_PARAMETERS)}, not '{entry.algorithm}'"
@@ -93,12 +95,12 @@ class OnCodes(Quantized):
 
 def adapt(op: Operation, facts: Sequence[Fact]) -> Operation:
     if isinstance(op, TypedCast):
-        return GridCast(to=op.to, source=facts[0].grid)
+        return QuantizedCast(to=op.to, source=facts[0].quantization)
     return op if _sees_codes(op) else wrap(op)
 
 
 def wrap(op: Operation) -> Quantized:
-    return OnCodes(op, "tract")
+    return OnCodes(op, TRACT)
 
 
 def takes_entry(node: Node, builder: Builder) -> bool:
@@ -106,12 +108,13 @@ def takes_entry(node: Node, builder: Builder) -> bool:
     return node.origin.caller is builder.origin.caller
 
 
-def input_type(builder: Builder, fact: Fact, entry: Quantization) -> Fact:
+def input_type(builder: Builder, fact: Fact, entry: QuantEntry) -> Fact:
     return entry_type(entry)
 
 
 def _sees_codes(op: Operation) -> bool:
-    return op.moves_data or getattr(op, "handles_grids", False) or isinstance(op, Nested)
+    says_so = isinstance(op, Primitive) and (op.handles_quantized or op.handles_grids)
+    return says_so or op.moves_data or isinstance(op, Nested)
 
 
 def _computed(
@@ -130,7 +133,7 @@ def _computed(
         require(fits, f"the file holds {stored}, but the entry is for {target.dtype}", "weights")
     if isinstance(op, Conv) and facts[0].dtype.kind in "iu" and facts[1].dtype.kind in "iu":
         return [_convolved(g, op, target, *operands)]
-    if not any(fact.grid for fact in facts) or _sees_codes(op):
+    if not any(fact.quantization for fact in facts) or _sees_codes(op):
         return g.apply_all(op, *operands)
     if isinstance(op, Linear | Relu | Clamp):
         return [op.expand(g, *operands)]
@@ -146,87 +149,95 @@ def _computed(
         return [_cast(g, g.apply(op, parts), like)]
     results = g.apply_all(op, *map_operands(lambda tensor: _real(g, tensor), operands))
     like = facts[isinstance(op, Select)]
-    like = target if target and not isinstance(op, _KEEPING_THE_GRID) else like
-    return [_cast(g, t, like) if like.grid and t.fact.dtype.kind == "f" else t for t in results]
+    like = target if target and not isinstance(op, _KEEPING_QUANTIZATION) else like
+    return [
+        _cast(g, t, like) if like.quantization and t.fact.dtype.kind == "f" else t for t in results
+    ]
 
 
 def _codes(fact: Fact) -> Fact:
     return Fact(fact.dtype, ())
 
 
-def _grid(fact: Fact) -> Grid:
-    return fact.grid or Grid(0, 1.0)
+def _quantization(fact: Fact) -> Quantization:
+    return fact.quantization or Quantization(0, 1.0)
 
 
 def _cast(g: Builder, tensor: Tensor, like: Fact) -> Tensor:
     fact = tensor.fact
-    if (fact.dtype, fact.grid) == (like.dtype, like.grid):
+    if (fact.dtype, fact.quantization) == (like.dtype, like.quantization):
         return tensor
-    if fact.tdim and like.grid:  # a dimension is a number, where other integers are codes
+    if fact.tdim and like.quantization:  # a dimension is a number, where other integers are codes
         tensor = _cast(g, tensor, _FLOATS)
-    family = GridCast if like.grid else TypedCast
+    family = QuantizedCast if like.quantization else TypedCast
     return g.apply(family(to=full_type_name(like)), tensor)
 
 
 def _real(g: Builder, tensor: Tensor) -> Tensor:
-    return _cast(g, tensor, _FLOATS) if tensor.fact.grid else tensor
+    return _cast(g, tensor, _FLOATS) if tensor.fact.quantization else tensor
 
 
 def _truncated(g: Builder, real: Tensor, like: Fact) -> Tensor:
     """Element-wise functions cut their codes toward zero."""
     if real.fact.dtype == BOOL:
         return real
-    grid = _grid(like)
-    codes = g.apply(ADD, g.apply(DIV, real, grid.scale), float(grid.zero_point))
+    quantization = _quantization(like)
+    codes = g.apply(ADD, g.apply(DIV, real, quantization.scale), float(quantization.zero_point))
     return _cast(g, _cast(g, codes, _codes(like)), like)
 
 
 def _combined(g: Builder, op: Binary, target: Fact | None, x: Tensor, y: Tensor) -> Tensor:
-    if not (x.fact.grid and y.fact.grid):
+    if not (x.fact.quantization and y.fact.quantization):
         # A constant takes the other side's type. Else floats win, and plain integers are codes.
-        plain, coded = (y.fact, x.fact) if x.fact.grid else (x.fact, y.fact)
+        plain, coded = (y.fact, x.fact) if x.fact.quantization else (x.fact, y.fact)
         like = plain if plain.dtype.kind == "f" and not plain.constant else coded
         x, y = _cast(g, x, like), _cast(g, y, like)
     real, like = g.apply(op, _real(g, x), _real(g, y)), target or x.fact
-    if real.fact.dtype == BOOL or not like.grid:
+    if real.fact.dtype == BOOL or not like.quantization:
         return real
     if not x.fact.dtype == y.fact.dtype == like.dtype == np.uint8:
         return _cast(g, real, like)
     # Between unsigned codes, halves go to even before the zero point is added.
-    steps, inverse = real, 1 / np.float32(like.grid.scale)
+    steps, inverse = real, 1 / np.float32(like.quantization.scale)
     if op in (MUL, DIV):
-        a, b, c = (np.float32(_grid(fact).scale) for fact in (x.fact, y.fact, like))
+        a, b, c = (np.float32(_quantization(fact).scale) for fact in (x.fact, y.fact, like))
         steps = g.apply(op, _centred(g, x), _centred(g, y))
         inverse = a * b * inverse if op == MUL else a / (b * c)
     steps = g.apply(ROUND_EVEN, g.apply(MUL, steps, float(inverse)))
-    codes = g.apply(ADD, steps, float(like.grid.zero_point))
+    codes = g.apply(ADD, steps, float(like.quantization.zero_point))
     return _cast(g, _cast(g, codes, _codes(like)), like)
 
 
 def _centred(g: Builder, tensor: Tensor) -> Tensor:
     codes = _cast(g, _cast(g, tensor, _codes(tensor.fact)), _FLOATS)
-    return g.apply(ADD, codes, float(-_grid(tensor.fact).zero_point))
+    return g.apply(ADD, codes, float(-_quantization(tensor.fact).zero_point))
 
 
 def _product_scale(a: Fact, b: Fact) -> float:
     with np.errstate(all="ignore"):
-        return float(np.float32(_grid(a).scale) * np.float32(_grid(b).scale))
+        return float(np.float32(_quantization(a).scale) * np.float32(_quantization(b).scale))
 
 
-def _grid_operands(*facts: Fact) -> list[int | float]:
-    return [item for fact in facts for item in (_grid(fact).zero_point, _grid(fact).scale)]
+def _quantization_operands(*facts: Fact) -> list[int | float]:
+    return [
+        item
+        for fact in facts
+        for item in (_quantization(fact).zero_point, _quantization(fact).scale)
+    ]
 
 
 def _convolved(
     g: Builder, op: Conv, target: Fact | None, input: Tensor, filter: Tensor, bias: Tensor
 ) -> Tensor:
     """Without an entry, the result is the real value as a plain int32."""
-    if bias.fact.grid or bias.fact.dtype.kind == "f":
+    if bias.fact.quantization or bias.fact.dtype.kind == "f":
         unit = quantized_type("i32", 0, _product_scale(input.fact, filter.fact))
         bias = _cast(g, _cast(g, bias, unit), _codes(unit))  # tract takes only plain integers
     like = target or Fact(INT32, ())
     conv = QuantizedConv(**op.geometry(), groups=op.groups, output_dt=full_type_name(like))
-    return g.apply(conv, input, filter, bias, *_grid_operands(filter.fact, input.fact, like))
+    return g.apply(
+        conv, input, filter, bias, *_quantization_operands(filter.fact, input.fact, like)
+    )
 
 
 def _multiplied(g: Builder, op: MatMul, target: Fact | None, a: Tensor, b: Tensor) -> Tensor:
@@ -239,4 +250,4 @@ def _multiplied(g: Builder, op: MatMul, target: Fact | None, a: Tensor, b: Tenso
         acc="i32",
         output=full_type_name(like),
     )
-    return g.apply(einsum, [a, b], 0, *_grid_operands(a.fact, b.fact, like))
+    return g.apply(einsum, [a, b], 0, *_quantization_operands(a.fact, b.fact, like))

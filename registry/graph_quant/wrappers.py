@@ -4,13 +4,14 @@ from typing import Self
 
 from attrs import field, frozen
 
+from nnefkit.nnef.dialect import Dialect
 from nnefkit.nnef.dims import Symbols
-from nnefkit.nnef.facts import Dialect, Fact
-from nnefkit.nnef.library import Quantization
+from nnefkit.nnef.facts import Fact
+from nnefkit.nnef.library import QuantEntry
 from nnefkit.nnef.operation import Operation
 
 NAME_PREFIX = "quantized "
-Entries = tuple[Quantization | None, ...]
+Entries = tuple[QuantEntry | None, ...]
 
 
 def _spelling(entries: Entries) -> tuple[str | None, ...]:
@@ -19,9 +20,10 @@ def _spelling(entries: Entries) -> tuple[str | None, ...]:
 
 @frozen(slots=False)
 class Quantized(Operation):
-    """Written as `op`, with `entries` for its results in `graph.quant`; computed by `expand`.
+    """An operation on quantized tensors.
 
-    Its name differs from `op`'s, so that no rule or kernel for `op` takes it by mistake.
+    It is written as `op`, with `entries` for its results in `graph.quant`, and computed by
+    `expand`. Its name differs from `op`'s, so that no rule or kernel for `op` takes it by mistake.
     """
 
     op: Operation

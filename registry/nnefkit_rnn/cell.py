@@ -58,3 +58,8 @@ class Sizes:
 
     def _shape(self, layout: str) -> Shape:
         return tuple(self._extents[axis] for axis in layout.split(", "))
+
+
+def rows_times(x: Fact, *weights: Fact) -> Dim:
+    """The multiply-adds where each row of `x` meets each item of the weights once."""
+    return dims.volume(x.shape[:-1]) * sum(dims.volume(w.shape) for w in weights)

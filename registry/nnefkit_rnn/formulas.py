@@ -7,18 +7,15 @@ from attrs import frozen
 
 from nnefkit.nnef.builder import Builder
 from nnefkit.nnef.dims import Dim, Shape
-from nnefkit.nnef.facts import Fact
 from nnefkit.nnef.operation import Operation
 from nnefkit.nnef.values import Tensor
+from nnefkit.registry import emit
 from nnefkit.registry.standard import unary
 from nnefkit.registry.standard.binary import ADD, MAX, MIN, MUL, SUB
 from nnefkit.registry.standard.joining import Concat
 from nnefkit.registry.standard.products import MatMul
 from nnefkit.registry.standard.reductions import SumReduce
-from nnefkit.registry.standard.shapes import Squeeze, Tile, Unsqueeze
-from nnefkit.registry.standard.slicing import Slice
-from nnefkit.registry.standard.sources import Constant
-from nnefkit.registry.tract_core.operands import cast
+from nnefkit.registry.standard.shapes import Squeeze
 
 Numbers = Any
 """An array, or a `Wire`."""
@@ -44,8 +41,7 @@ class Wire:
         return Wire(self.g, self.g.apply(op, *tensors))
 
     def of_rank(self, rank: int) -> "Wire":
-        missing = tuple(range(rank - len(self.shape)))
-        return self.apply(Unsqueeze(axes=missing)) if missing else self
+        return Wire(self.g, emit.to_rank(self.g, self.tensor, rank))
 
     def __add__(self, other: "Wire | float") -> "Wire":
         return self.combine(ADD, self, other)
@@ -93,11 +89,7 @@ def part(x: Numbers, begin: Dim, end: Dim, axis: int = -1) -> Numbers:
     """The items from `begin` up to `end` on an axis; of an array, the last."""
     if not isinstance(x, Wire):
         return x[..., begin:end]
-    if end == 0:  # which `slice` would read as "to the end"
-        begin = end = x.shape[axis]
-    axes = (axis % len(x.shape),)
-    # tract aborts on a slice whose stride is written as empty.
-    return x.apply(Slice(axes=axes, begin=(begin,), end=(end,), stride=(1,), dialect=x.g.dialect))
+    return Wire(x.g, emit.slice_axis(x.g, x.tensor, axis % len(x.shape), begin, end))
 
 
 def column_sums(x: Numbers) -> Numbers:
@@ -109,12 +101,4 @@ def column_sums(x: Numbers) -> Numbers:
 
 
 def zeros_like(x: Numbers) -> Numbers:
-    return Wire(x.g, zeros(x.g, x.tensor.fact)) if isinstance(x, Wire) else np.zeros_like(x)
-
-
-def zeros(g: Builder, fact: Fact) -> Tensor:
-    if g.dialect == "khronos":
-        return g.apply(Constant(shape=fact.shape, value=(0.0,), dialect=g.dialect))
-    # tract lacks `constant`.
-    zero = cast(g, g.tensor(np.zeros((1,) * fact.rank).tolist()), fact.dtype)
-    return g.apply(Tile(repeats=fact.shape), zero)
+    return Wire(x.g, emit.zeros(x.g, x.tensor.fact)) if isinstance(x, Wire) else np.zeros_like(x)

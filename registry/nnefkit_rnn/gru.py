@@ -1,8 +1,11 @@
 """The GRU cell and its gradient."""
 
+from collections.abc import Sequence
+
+from nnefkit.nnef.dims import Dim
 from nnefkit.nnef.facts import Fact
 from nnefkit.registry.declaration import primitive
-from nnefkit.registry.nnefkit_rnn.cell import STATE, Cell, Sizes
+from nnefkit.registry.nnefkit_rnn.cell import STATE, Cell, Sizes, rows_times
 from nnefkit.registry.nnefkit_rnn.formulas import Numbers, joined, part, product, sigmoid, tanh
 from nnefkit.registry.registry import Entry
 
@@ -36,6 +39,9 @@ class GruBlockCell(Cell):
         r, u = part(gates, 0, cell), part(gates, cell, 2 * cell)
         c = tanh(product(joined(x, r * h_prev), w_c) + b_c)
         return r, u, c, u * h_prev + (1.0 - u) * c
+
+    def multiply_adds(self, operands: Sequence[Fact], results: Sequence[Fact]) -> Dim:
+        return rows_times(operands[0], *operands[2:4])
 
 
 @primitive("gru_block_cell_grad", "d_x", "d_h_prev", "d_c_bar", "d_r_bar_u_bar")
@@ -73,6 +79,9 @@ class GruBlockCellGrad(Cell):
         through_gates = product(d_gates, w_ru, transposed=True)
         d_x = part(through_c, 0, input) + part(through_gates, 0, input)
         return d_x, part(through_gates, input, both) + h_through_c + d_h * u, d_c_bar, d_gates
+
+    def multiply_adds(self, operands: Sequence[Fact], results: Sequence[Fact]) -> Dim:
+        return rows_times(operands[0], *operands[2:4])
 
 
 OPERATIONS: list[Entry] = [GruBlockCell, GruBlockCellGrad]

@@ -2,9 +2,10 @@
 
 from collections.abc import Sequence
 
+from nnefkit.nnef.dims import Dim
 from nnefkit.nnef.facts import Fact
 from nnefkit.registry.declaration import Primitive, primitive
-from nnefkit.registry.nnefkit_rnn.cell import STATE, Cell, Sizes
+from nnefkit.registry.nnefkit_rnn.cell import STATE, Cell, Sizes, rows_times
 from nnefkit.registry.nnefkit_rnn.formulas import (
     Numbers,
     column_sums,
@@ -114,6 +115,9 @@ class LstmBlockCell(Forward, Cell):
     def formula(self, *operands: Numbers) -> tuple[Numbers, ...]:
         x, cs_prev, h_prev, w, *peepholes, b = operands
         return self.activate(product(joined(x, h_prev), w) + b, cs_prev, peepholes)
+
+    def multiply_adds(self, operands: Sequence[Fact], results: Sequence[Fact]) -> Dim:
+        return rows_times(operands[0], operands[3])
 
 
 @primitive("lstm_block_cell_grad", "cs_prev_grad", "dicfo", "wci_grad", "wcf_grad", "wco_grad")

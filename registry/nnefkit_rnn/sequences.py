@@ -1,5 +1,7 @@
 """An LSTM over a whole sequence, and its gradient."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from nnefkit.grammar.errors import Error, require
@@ -8,7 +10,7 @@ from nnefkit.nnef.dims import Dim
 from nnefkit.nnef.facts import Array, Fact, widened
 from nnefkit.registry.annotations import IntegerFact
 from nnefkit.registry.declaration import primitive
-from nnefkit.registry.nnefkit_rnn.cell import STATE
+from nnefkit.registry.nnefkit_rnn.cell import STATE, rows_times
 from nnefkit.registry.nnefkit_rnn.lstm import RESULTS, Backward, Forward, Results, lstm_sizes
 from nnefkit.registry.registry import Entry
 
@@ -77,6 +79,9 @@ class BlockLstm(Forward):
             cs, h = widened(results[_CS, t]), widened(results[_H, t])
         return list(results)
 
+    def multiply_adds(self, operands: Sequence[Fact], results: Sequence[Fact]) -> Dim:
+        return rows_times(operands[1], operands[4])
+
 
 @primitive(
     "block_lstm_grad",
@@ -136,6 +141,9 @@ class BlockLstmGrad(Backward):
         results = [x_grad, cs_later, h_later, w_grad]
         results += [*self.peephole_gradients(dicfo, cs_prev, cs, peepholes), dicfo.sum((0, 1))]
         return [result.astype(operands[0].dtype, copy=False) for result in results]
+
+    def multiply_adds(self, operands: Sequence[Fact], results: Sequence[Fact]) -> Dim:
+        return 2 * rows_times(operands[1], operands[4])
 
 
 OPERATIONS: list[Entry] = [BlockLstm, BlockLstmGrad]

@@ -1,4 +1,6 @@
-"""The operations of the NNEF specification, and the few that both peers know besides."""
+"""The operations of the NNEF specification, and the few that both tract and Khronos's tools know
+besides.
+"""
 
 from nnefkit.registry.registry import Registry
 from nnefkit.registry.standard import (

@@ -111,7 +111,10 @@ class Softplus(Primitive):
 
 @primitive("softabs", "y")
 class Softabs(Primitive):
-    """sqrt(x^2 + epsilon). The specification lacks it, but both peers have it."""
+    """sqrt(x^2 + epsilon).
+
+    The specification lacks it, but both tract and Khronos's tools have it.
+    """
 
     epsilon: float
 

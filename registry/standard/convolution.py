@@ -9,8 +9,9 @@ import numpy as np
 from nnefkit.grammar.errors import Error, require
 from nnefkit.nnef import dims
 from nnefkit.nnef.builder import Builder
+from nnefkit.nnef.dialect import Dialect
 from nnefkit.nnef.dims import Dim, Shape
-from nnefkit.nnef.facts import INT32, Array, Dialect, Fact, require_room, widened
+from nnefkit.nnef.facts import INT32, Array, Fact, require_room, widened
 from nnefkit.nnef.graph import Operand
 from nnefkit.nnef.library import Call
 from nnefkit.nnef.values import Tensor
@@ -45,7 +46,7 @@ class FilterAttributes(Primitive):
     def operands_from(cls, call: Call) -> list[Operand]:
         bias = call.arguments["bias"].fact
         along_channels = bias.rank < 2 or all(n == 1 for n in (bias.shape[0], *bias.shape[2:]))
-        if call.dialect == "khronos" and not along_channels:
+        if call.dialect.checks_types and not along_channels:
             raise Error(f"{cls.name}: the bias must be [1, channels], but is {bias}", "shape")
         return super().operands_from(call)
 
@@ -88,7 +89,7 @@ class Filtering(FilterAttributes, Windowed):
         if dims.differ(per_group * groups, channels):
             message = (
                 f"the filter {dims.show(filter.shape)} takes {per_group * groups} channels"
-                + f" in {groups} groups" * (groups != 1)
+                + (f" in {groups} groups" if groups != 1 else "")
                 + f", but the input {dims.show(input.shape)} has {channels}"
             )
             raise Error(message, "shape")
@@ -105,6 +106,7 @@ def _require_groups(groups: Dim) -> None:
 class Conv(Filtering):
     """Correlate [batch, in, ...] with a filter [out, in / groups, ...]. 0 groups is depthwise."""
 
+    is_product = True
     groups: int = 1
 
     def windows(self, input: Fact | Array, *others: Any) -> list[Window]:
@@ -131,6 +133,9 @@ class Conv(Filtering):
         result += bias.reshape(bias.size, 1)
         return result.reshape(batch, len(filter), *counts)
 
+    def multiply_adds(self, operands: Sequence[Fact], results: Sequence[Fact]) -> Dim:
+        return filter_cost(results[0], operands[1])
+
 
 @primitive("deconv")
 class Deconv(Filtering):
@@ -149,12 +154,12 @@ class Deconv(Filtering):
     def fields_from(cls, call: Call) -> dict[str, Any]:
         # torch-to-nnef has written a pair for every axis; tract reads only as many as it needs.
         fields, needed = super().fields_from(call), call.arguments["input"].fact.rank - 2
-        if call.dialect == "tract" and set(fields["padding"][needed:]) == {(0, 0)}:
+        if not call.dialect.checks_types and set(fields["padding"][needed:]) == {(0, 0)}:
             fields["padding"] = fields["padding"][:needed]
         return fields
 
     def group_count(self, input: Fact | Array, filter: Fact | Array) -> Dim:
-        if self.groups or self.dialect == "tract":
+        if self.groups or self.dialect.deconv_outputs_first:
             return self.groups or filter.shape[0]
         return self.output_shape[1] if self.output_shape else input.shape[1]
 
@@ -166,7 +171,7 @@ class Deconv(Filtering):
 
     def infer(self, input: Fact, filter: Fact, bias: Bias) -> Fact:
         self.require_operands(input, filter)
-        lengths = (0, input.rank, input.rank - 2 * (self.dialect == "tract"))
+        lengths = (0, input.rank, input.rank - 2 * self.dialect.deconv_outputs_first)
         if len(self.output_shape) not in lengths:
             message = f"'output_shape' needs {lengths[2]} items, but has {len(self.output_shape)}"
             raise Error(message, "shape")
@@ -188,7 +193,7 @@ class Deconv(Filtering):
         items, windows = extended(widened(input), self.windows(input, filter), self.border)
         (batch, channels, *counts), size = items.shape, filter.shape[2:]
         rows = widened(filter).reshape(groups, len(filter) // groups, filter.shape[1], prod(size))
-        rows = rows.transpose((0, 1, 3, 2) if self.dialect == "tract" else (0, 2, 3, 1))
+        rows = rows.transpose((0, 1, 3, 2) if self.dialect.deconv_outputs_first else (0, 2, 3, 1))
         outputs, depth = groups * rows.shape[1], channels // groups
         require_room((batch, outputs, *size, *counts), items.dtype)
         result = product(
@@ -203,7 +208,7 @@ class Deconv(Filtering):
 
     def _outputs(self, input: Fact, filter: Fact) -> Dim:
         groups, channels = self.group_count(input, filter), input.shape[1]
-        if self.dialect == "tract":
+        if self.dialect.deconv_outputs_first:
             return self.grouped_outputs(input, filter, groups)
         _require_groups(groups)
         if dims.differ(filter.shape[0], channels):
@@ -217,11 +222,15 @@ class Deconv(Filtering):
             raise Error(f"{groups} groups do not divide {channels} input channels", "shape")
         return filter.shape[1] * groups
 
+    def multiply_adds(self, operands: Sequence[Fact], results: Sequence[Fact]) -> Dim:
+        return filter_cost(operands[0], operands[1])
+
 
 @primitive("separable_conv")
 class SeparableConv(FilterAttributes):
     """A depthwise `conv` by the plane filter, then a `conv` in groups by the point filter."""
 
+    is_product = True
     groups: int = 1
 
     def expand(
@@ -258,3 +267,8 @@ class SeparableDeconv(FilterAttributes):
 
 
 OPERATIONS: list[Entry] = [Conv, Deconv, SeparableConv, SeparableDeconv]
+
+
+def filter_cost(swept: Fact, filter: Fact) -> Dim:
+    """Each position of the swept tensor meets each item of the filter once."""
+    return dims.volume((swept.shape[0], *swept.shape[2:], *filter.shape))

@@ -118,6 +118,9 @@ class Unstack(Primitive):
     def run(self, value: Array) -> list[Array]:
         return [part[0, ...] for part in np.moveaxis(value, self.axis, 0)[:, None]]
 
+    def mixed_axes(self) -> Sequence[int]:
+        return [self.axis]
+
 
 @primitive("copy_n", "y")
 class CopyN(Primitive):

@@ -8,6 +8,7 @@ import numpy as np
 from nnefkit.grammar.errors import Error, require
 from nnefkit.nnef import dims
 from nnefkit.nnef.builder import Builder
+from nnefkit.nnef.dims import Dim
 from nnefkit.nnef.facts import Array, Fact, broadcast, widened
 from nnefkit.nnef.values import Tensor
 from nnefkit.registry.annotations import Of
@@ -25,6 +26,7 @@ def product(a: Array, b: Array) -> Array:
 class MatMul(Primitive):
     """The product over the last two axes; the axes before them broadcast."""
 
+    is_product = True
     transposeA: bool = False
     transposeB: bool = False
 
@@ -48,15 +50,23 @@ class MatMul(Primitive):
     def run(self, A: Array, B: Array) -> Array:
         return product(A.mT if self.transposeA else A, B.mT if self.transposeB else B)
 
+    def multiply_adds(self, operands: Sequence[Fact], results: Sequence[Fact]) -> Dim:
+        return dims.volume(results[0].shape) * operands[0].shape[-2 if self.transposeA else -1]
+
 
 @primitive("linear")
 class Linear(Primitive):
     """The input times the transposed filter, plus a bias of shape [1, N]."""
 
+    is_product = True
+
     def expand(
         self, g: Builder, input: Tensor, filter: Tensor, bias: Annotated[Tensor, Of(default=0.0)]
     ) -> Tensor:
         return g.apply(ADD, g.apply(MatMul(transposeB=True), input, filter), bias)
+
+    def multiply_adds(self, operands: Sequence[Fact], results: Sequence[Fact]) -> Dim:
+        return MatMul().multiply_adds(operands, results)
 
 
 OPERATIONS: list[Entry] = [MatMul, Linear]

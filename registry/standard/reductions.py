@@ -1,5 +1,6 @@
 """Operations that reduce some axes to an extent of 1."""
 
+from collections.abc import Sequence
 from math import prod
 from typing import Any, ClassVar
 
@@ -8,15 +9,8 @@ import numpy as np
 from nnefkit.grammar.errors import require
 from nnefkit.nnef import dims
 from nnefkit.nnef.builder import Builder
-from nnefkit.nnef.facts import (
-    BOOL,
-    Array,
-    Dialect,
-    Fact,
-    dtype_named,
-    require_axes,
-    widened,
-)
+from nnefkit.nnef.dialect import Dialect
+from nnefkit.nnef.facts import BOOL, Array, Fact, require_axes, widened
 from nnefkit.nnef.values import Tensor
 from nnefkit.registry.annotations import Implied, IntegerFact, LogicalFact
 from nnefkit.registry.declaration import Primitive, primitive
@@ -33,6 +27,9 @@ class Reduction(Primitive):
         require_axes(self.axes, input.rank)
         require(input.type_name != "string", "it cannot be applied to strings", "type")
         return input.with_shape(1 if i in self.axes else dim for i, dim in enumerate(input.shape))
+
+    def mixed_axes(self) -> Sequence[int]:
+        return self.axes
 
 
 def mean_of(total: Array, count: Array | int) -> Array:
@@ -113,7 +110,7 @@ class IndexReduction(Reduction):
     def infer(self, input: Fact) -> IntegerFact:
         shape = super().infer(input).shape
         require(all(input.shape[axis] != 0 for axis in self.axes), "a reduced axis is empty")
-        return Fact(dtype_named("integer", self.dialect), shape)
+        return Fact(self.dialect.dtype("integer"), shape)
 
     def run(self, input: Array) -> Array:
         axes = sorted(self.axes)
@@ -122,7 +119,7 @@ class IndexReduction(Reduction):
         rows = np.moveaxis(input, axes, range(-len(axes), 0)).reshape(prod(shape), count)
         find = type(self).find
         index: Array = count - 1 - find(rows[:, ::-1], 1) if self.last_of_equals else find(rows, 1)
-        return index.reshape(shape).astype(dtype_named("integer", self.dialect))
+        return index.reshape(shape).astype(self.dialect.dtype("integer"))
 
 
 @primitive("argmax_reduce")

@@ -27,7 +27,10 @@ _FARTHEST = 2**40
 
 @primitive()
 class RegionOperation(Primitive):
-    """`batch_index` is [N, 1] in the specification and [N] for Khronos's tools; both are taken."""
+    """An operation on regions of interest.
+
+    `batch_index` is [N, 1] in the specification and [N] for Khronos's tools; both are taken.
+    """
 
     is_cheap = False
     output_size: tuple[int, ...]

@@ -9,7 +9,8 @@ import numpy as np
 from nnefkit.grammar.errors import Error, require
 from nnefkit.nnef import dims
 from nnefkit.nnef.builder import Builder
-from nnefkit.nnef.facts import Array, Dialect, Fact, dtype_named, require_room, shapes_differ
+from nnefkit.nnef.dialect import Dialect
+from nnefkit.nnef.facts import Array, DType, Fact, require_room, shapes_differ
 from nnefkit.nnef.graph import Operand
 from nnefkit.nnef.library import Call
 from nnefkit.nnef.operation import Operation
@@ -79,11 +80,11 @@ class ArgmaxPool(Pool):
     dialect: Implied[Dialect]
 
     def infer(self, input: Fact) -> IntegerFact:
-        return Fact(dtype_named("integer", self.dialect), self.result(input).shape)
+        return Fact(self.dialect.dtype("integer"), self.result(input).shape)
 
     def run(self, input: Array) -> Array:
         _, index = _maxima(input, self.windows(input), self.border, in_plane=False)
-        return index.astype(dtype_named("integer", self.dialect), copy=False)
+        return index.astype(self.dialect.dtype("integer"), copy=False)
 
 
 @primitive("sample")
@@ -130,7 +131,13 @@ class MaximumPool(Pool):
     @property
     def effective_border(self) -> str:
         """In tract's dialect a constant border never wins."""
-        return "ignore" if (self.dialect, self.border) == ("tract", "constant") else self.border
+        is_ignored = self.border == "constant" and self.dialect.max_pool_ignores_padding
+        return "ignore" if is_ignored else self.border
+
+    def clamps_empty_windows(self, dtype: DType) -> bool:
+        """Whether a window wholly in the padding gives the lowest finite value, not -inf."""
+        is_ignored = self.effective_border == "ignore"
+        return self.dialect.max_pool_ignores_padding and is_ignored and dtype.kind == "f"
 
     def sampled(self, g: Builder, input: Tensor) -> tuple[Tensor, Tensor]:
         geometry = self.changed(border=self.effective_border).geometry()
@@ -138,8 +145,7 @@ class MaximumPool(Pool):
         return g.apply(Sample(**geometry), input, index), index
 
     def with_empty_windows(self, maxima: Array, input: Array) -> Array:
-        """tract gives the lowest finite value, not -inf, for a window wholly in the padding."""
-        if (self.dialect, self.effective_border, input.dtype.kind) != ("tract", "ignore", "f"):
+        if not self.clamps_empty_windows(input.dtype):
             return maxima
         counts = inside_counts(self.windows(input), input.shape)
         return maxima if counts.all() else np.where(counts, maxima, np.finfo(input.dtype).min)
@@ -171,12 +177,12 @@ class IndexedMaxPool(MaximumPool):
 
     def infer(self, input: Fact) -> tuple[Fact, IntegerFact]:
         result = self.result(input)
-        return result, Fact(dtype_named("integer", self.dialect), result.shape)
+        return result, Fact(self.dialect.dtype("integer"), result.shape)
 
     def run(self, input: Array) -> tuple[Array, Array]:
-        in_plane = self.dialect == "tract"
+        in_plane = self.dialect.pool_index_in_plane
         maxima, index = _maxima(input, self.windows(input), self.effective_border, in_plane)
-        integer = dtype_named("integer", self.dialect)
+        integer = self.dialect.dtype("integer")
         return self.with_empty_windows(maxima, input), index.astype(integer, copy=False)
 
 
@@ -187,7 +193,7 @@ class MaxPoolWithIndex(IndexedMaxPool):
 
     @classmethod
     def deserialize(cls, call: Call) -> tuple[Operation, Sequence[Operand]]:
-        form = IndexedMaxPool if call.dialect == "tract" else cls
+        form = IndexedMaxPool if call.dialect.pool_index_in_plane else cls
         return form(**cls.fields_from(call)), cls.operands_from(call)
 
     def expand(self, g: Builder, input: Tensor) -> tuple[Tensor, Tensor]:

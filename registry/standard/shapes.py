@@ -19,6 +19,7 @@ from nnefkit.registry.registry import Entry
 class Reshape(Primitive):
     """Reshape `axis_count` axes from `axis_start`: 0 keeps an extent, -1 takes the rest."""
 
+    is_reshape = keeps_order = True
     moves_data = True
     shape: Shape
     axis_start: int = 0
@@ -69,13 +70,14 @@ class Reshape(Primitive):
 
 @primitive()
 class SingleAxes(Primitive):
+    is_reshape = keeps_order = True
     moves_data = True
     axes: tuple[int, ...]
 
     @classmethod
     def fields_from(cls, call: Call) -> dict[str, Any]:
         axes = call.arguments["axes"]
-        if call.dialect == "tract" and len(set(axes)) < len(axes):
+        if not call.dialect.checks_types and len(set(axes)) < len(axes):
             # tract takes the axes one at a time, so a repeated one reaches its neighbour.
             axes = tuple(accumulate(sorted(axes), lambda last, axis: max(axis, last + 1)))
         return {"axes": axes}

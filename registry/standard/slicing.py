@@ -6,8 +6,9 @@ import numpy as np
 
 from nnefkit.grammar.errors import Error, require
 from nnefkit.nnef import dims
+from nnefkit.nnef.dialect import Dialect
 from nnefkit.nnef.dims import Dim, Shape, Symbols
-from nnefkit.nnef.facts import Array, Dialect, Fact, convert, require_axes
+from nnefkit.nnef.facts import Array, Fact, convert, require_axes
 from nnefkit.registry.annotations import AnyFact, Implied, IntegerFact
 from nnefkit.registry.declaration import Primitive, primitive
 from nnefkit.registry.registry import Entry
@@ -50,7 +51,7 @@ class Slice(Primitive):
         new = super().bound(symbols)
         begins, ends = list(new.begin), list(new.end)
         for i, (begin, end) in enumerate(zip(self.begin, self.end, strict=True)):
-            if self.dialect == "tract" and end == 0 and begin != 0 and begins[i] == 0:
+            if self.dialect.slices_upward and end == 0 and begin != 0 and begins[i] == 0:
                 ends[i] = _ENDLESS
             elif end != 0 and ends[i] == 0 and min(self.stride, default=1) > 0:
                 begins[i] = ends[i] = 1  # an empty range
@@ -63,19 +64,19 @@ class Slice(Primitive):
         return {axis: self._range(shape[axis], begin, end, step) for axis, begin, end, step in rows}
 
     def _range(self, extent: Dim, begin: Dim, end: Dim, step: int) -> tuple[Dim, Dim, int]:
-        tract = self.dialect == "tract"
-        to_the_end = end == 0 and (begin != 0 if tract else set(self.stride) <= {1})
-        downward = step < 0 and not tract
+        upward = self.dialect.slices_upward
+        to_the_end = end == 0 and (begin != 0 if upward else set(self.stride) <= {1})
+        downward = step < 0 and not upward
         least, most = (-1, extent - 1) if downward else (0, extent)
         first = _position(begin, extent, least, most)
         last = extent if to_the_end else _position(end, extent, least, most)
         length = first - last if downward else last - first
         if dims.negative(length):
-            if not tract:
+            if not upward:
                 raise Error(f"the range from {begin} to {end} runs against its stride", "shape")
             length = 0
         # tract takes the range upward, then walks it from its end.
-        return last - 1 if step < 0 and tract else first, dims.ceil_divide(length, abs(step)), step
+        return last - 1 if step < 0 and upward else first, dims.ceil_divide(length, abs(step)), step
 
 
 def _position(bound: Dim, extent: Dim, least: int, most: Dim) -> Dim:

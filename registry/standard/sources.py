@@ -8,17 +8,9 @@ from attrs import field
 
 from nnefkit.grammar.errors import Error, require
 from nnefkit.nnef import dims
+from nnefkit.nnef.dialect import Dialect
 from nnefkit.nnef.dims import Shape
-from nnefkit.nnef.facts import (
-    INT64,
-    Array,
-    Dialect,
-    DType,
-    Fact,
-    convert,
-    dtype_named,
-    shapes_differ,
-)
+from nnefkit.nnef.facts import INT64, Array, DType, Fact, convert, shapes_differ
 from nnefkit.nnef.files.tensor_file import Weight
 from nnefkit.nnef.graph import Operand
 from nnefkit.nnef.library import Call
@@ -38,11 +30,11 @@ class Source(Primitive):
     generic: Implied[str] = "scalar"
 
     def declared(self, shape: Shape) -> Fact:
-        if self.dialect == "khronos":
+        if not self.dialect.allows_empty_tensors:
             require(
                 0 not in shape, f"extents must be positive, but the shape is {dims.show(shape)}"
             )
-        return Fact(dtype_named(self.generic, self.dialect), shape)
+        return Fact(self.dialect.dtype(self.generic), shape)
 
 
 @primitive("external")
@@ -100,7 +92,7 @@ class Variable(Source):
         weight = call.surroundings.weight(call.arguments["label"])
         may_change = Update.name in call.surroundings.callees
         op = cls(**cls.fields_from(call), weight=weight, may_change=may_change)
-        wants_floats = (op.dialect, op.generic) == ("khronos", "scalar")
+        wants_floats = op.generic == "scalar" and not op.dialect.quantizes_to_codes
         if weight and wants_floats and weight.dtype.kind in "iu":
             op = op.changed(holds_codes=call.surroundings.has_entry())
             if weight.is_quantized and not op.holds_codes:
@@ -131,7 +123,7 @@ class Variable(Source):
         return Fact(self._dtype(weight), self.shape)
 
     def fold(self) -> Array | None:
-        early = self.dialect == "tract" and prod(self.shape) <= LARGEST_READ_EARLY
+        early = self.dialect.values_are_tensors and prod(self.shape) <= LARGEST_READ_EARLY
         return self.run() if early and self.weight and not self.may_change else None
 
     def run(self) -> Array:
@@ -149,9 +141,9 @@ class Variable(Source):
 
     def _dtype(self, weight: Weight) -> DType:
         """In tract's dialect the file decides."""
-        if self.dialect == "tract":
+        if self.dialect.file_decides_type:
             return weight.dtype
-        stored, declared = Fact(weight.dtype, ()).type_name, dtype_named(self.generic, self.dialect)
+        stored, declared = Fact(weight.dtype, ()).type_name, self.dialect.dtype(self.generic)
         if stored != self.generic and not self.holds_codes:
             message = f"{weight.blob.name} holds {weight.dtype} items, not <{self.generic}> ones"
             raise Error(message, "weights")
@@ -183,6 +175,7 @@ class Update(Primitive):
 class Copy(Primitive):
     """The tensor itself."""
 
+    keeps_order = True
     moves_data = True
 
     def infer(self, x: AnyFact) -> AnyFact:
@@ -196,6 +189,7 @@ class Copy(Primitive):
 class Cast(Primitive):
     """The items in the type between `<` and `>`. Scalars become integers toward zero."""
 
+    keeps_order = True
     dialect: Implied[Dialect]
     generic: Implied[str | None]
 
@@ -208,7 +202,7 @@ class Cast(Primitive):
     def _dtype(self) -> DType:
         if self.generic is None or self.generic == "string":
             raise Error("write cast<scalar>, cast<integer> or cast<logical>", "type")
-        return dtype_named(self.generic, self.dialect)
+        return self.dialect.dtype(self.generic)
 
 
 OPERATIONS: list[Entry] = [External, Constant, Variable, Update, Copy, Cast]

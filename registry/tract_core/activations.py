@@ -19,13 +19,14 @@ from nnefkit.nnef.facts import (
     widened,
 )
 from nnefkit.nnef.values import Tensor
+from nnefkit.registry import emit
 from nnefkit.registry.declaration import Primitive, primitive
 from nnefkit.registry.registry import Entry
 from nnefkit.registry.standard import activations as standard
 from nnefkit.registry.standard.binary import ADD, DIV, MAX, MIN, MUL, SUB
 from nnefkit.registry.standard.reductions import MaxReduce, MeanReduce, SumReduce
 from nnefkit.registry.standard.unary import EXP, LOG, RSQRT, SIGMOID, SQR, TANH
-from nnefkit.registry.tract_core.operands import cast, cast_wide, raised_to_rank, require_shape
+from nnefkit.registry.tract_core.operands import require_shape
 from nnefkit.registry.tract_core.types import datum_type
 
 GELU_SLOPE = math.sqrt(2 / math.pi)
@@ -62,11 +63,11 @@ class GeluApprox(Primitive):
     fast_impl: bool
 
     def expand(self, g: Builder, input: Tensor) -> Tensor:
-        x = cast_wide(g, input)
+        x = emit.cast_wide(g, input)
         power = g.apply(SQR, x) if self.fast_impl else g.apply(MUL, g.apply(SQR, x), x)
         bent = g.apply(ADD, x, g.apply(MUL, power, GELU_BEND))
         gate = g.apply(ADD, g.apply(TANH, g.apply(MUL, bent, GELU_SLOPE)), 1.0)
-        return cast(g, g.apply(MUL, g.apply(MUL, x, 0.5), gate), input.fact.dtype)
+        return emit.cast(g, g.apply(MUL, g.apply(MUL, x, 0.5), gate), input.fact.dtype)
 
 
 @primitive("tract_transformers_gelu_approx")
@@ -92,10 +93,10 @@ class LogSoftmax(Primitive):
     axes: tuple[int, ...]
 
     def expand(self, g: Builder, x: Tensor) -> Tensor:
-        wide = cast_wide(g, x)
+        wide = emit.cast_wide(g, x)
         shifted = g.apply(SUB, wide, g.apply(MaxReduce(axes=self.axes), wide))
         total = g.apply(SumReduce(axes=self.axes), g.apply(EXP, shifted))
-        return cast(g, g.apply(SUB, shifted, g.apply(LOG, total)), x.fact.dtype)
+        return emit.cast(g, g.apply(SUB, shifted, g.apply(LOG, total)), x.fact.dtype)
 
 
 @primitive("tract_core_rms_norm")
@@ -111,9 +112,9 @@ class RmsNorm(Primitive):
         return input
 
     def expand(self, g: Builder, input: Tensor) -> Tensor:
-        x = cast_wide(g, input)
+        x = emit.cast_wide(g, input)
         power = g.apply(ADD, g.apply(MeanReduce(axes=(self.axis,)), g.apply(SQR, x)), self.eps)
-        return cast(g, g.apply(MUL, x, g.apply(RSQRT, power)), input.fact.dtype)
+        return emit.cast(g, g.apply(MUL, x, g.apply(RSQRT, power)), input.fact.dtype)
 
     def run(self, input: Array) -> Any:
         x = widened(input)
@@ -141,12 +142,12 @@ class ScaledRmsNorm(Primitive):
 
     def expand(self, g: Builder, input: Tensor, scale: Tensor) -> Tensor:
         require_float(input.fact, "input")
-        normal = g.apply(RmsNorm(axis=self.axis, eps=self.eps), cast(g, input, FLOAT32))
+        normal = g.apply(RmsNorm(axis=self.axis, eps=self.eps), emit.cast(g, input, FLOAT32))
         require_shape(scale.fact, (input.fact.shape[self.axis],), "scale")
         if self.scale_dt:
-            normal = cast(g, cast(g, normal, datum_type(self.scale_dt).dtype), FLOAT32)
-        scaled = g.apply(MUL, normal, raised_to_rank(g, cast(g, scale, FLOAT32), self.axis + 1))
-        return cast(g, scaled, (datum_type(self.out_dt) if self.out_dt else input.fact).dtype)
+            normal = emit.cast(g, emit.cast(g, normal, datum_type(self.scale_dt).dtype), FLOAT32)
+        scaled = g.apply(MUL, normal, emit.to_rank(g, emit.cast(g, scale, FLOAT32), self.axis + 1))
+        return emit.cast(g, scaled, (datum_type(self.out_dt) if self.out_dt else input.fact).dtype)
 
 
 @primitive("tract_core_clamped_swiglu")
@@ -160,7 +161,9 @@ class ClampedSwiglu(Primitive):
         require(self.limit > 0, "'limit' must be positive", "argument")
         require_float(gate.fact, "gate")
         require_shape(up.fact, gate.fact.shape, "up")
-        gate, up = (g.apply(MIN, cast(g, tensor, FLOAT32), self.limit) for tensor in (gate, up))
+        gate, up = (
+            g.apply(MIN, emit.cast(g, tensor, FLOAT32), self.limit) for tensor in (gate, up)
+        )
         gated = g.apply(MUL, gate, g.apply(SIGMOID, g.apply(MUL, gate, self.alpha)))
         return g.apply(MUL, g.apply(ADD, g.apply(MAX, up, -self.limit), 1.0), gated)
 

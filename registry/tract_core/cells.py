@@ -8,14 +8,14 @@ import numpy as np
 from nnefkit.grammar.errors import Error, require
 from nnefkit.nnef import dims
 from nnefkit.nnef.builder import Builder
-from nnefkit.nnef.dims import Shape
+from nnefkit.nnef.dims import Dim
 from nnefkit.nnef.facts import Array, Fact, require_float
 from nnefkit.nnef.operation import Stateful
 from nnefkit.nnef.values import Tensor
+from nnefkit.registry import emit
 from nnefkit.registry.declaration import Primitive, primitive
 from nnefkit.registry.registry import Entry
 from nnefkit.registry.standard.binary import ADD, MUL, SUB
-from nnefkit.registry.standard.shapes import Reshape
 from nnefkit.registry.standard.slicing import Slice
 from nnefkit.registry.standard.unary import SIGMOID, TANH, sigmoid
 from nnefkit.registry.tract_core.operands import in_first_type, require_shape, require_volume
@@ -23,7 +23,10 @@ from nnefkit.registry.tract_core.operands import in_first_type, require_shape, r
 
 @primitive()
 class Epilogue(Primitive):
-    """Only the order of items counts: gates and state may differ in their axes of extent 1."""
+    """The element-wise end of a recurrent cell.
+
+    Only the order of items counts: gates and state may differ in their axes of extent 1.
+    """
 
     hidden: int
 
@@ -47,17 +50,13 @@ class Epilogue(Primitive):
         if 0 in shape:  # which `reshape` would read as "keep this extent"
             return [state] * count
         rows = shape[:-1] if shape[-1:] == (self.hidden,) else (-1,)
-        joined = _reshaped(g, joined, (*rows, count * self.hidden))
+        joined = emit.reshape(g, joined, (*rows, count * self.hidden))
         starts = range(0, count * self.hidden, self.hidden)
         cuts = (
             Slice(axes=(len(rows),), begin=(start,), end=(start + self.hidden,), dialect=g.dialect)
             for start in starts
         )
-        return [_reshaped(g, g.apply(cut, joined), shape) for cut in cuts]
-
-
-def _reshaped(g: Builder, tensor: Tensor, shape: Shape) -> Tensor:
-    return tensor if tensor.fact.shape == shape else g.apply(Reshape(shape=shape), tensor)
+        return [emit.reshape(g, g.apply(cut, joined), shape) for cut in cuts]
 
 
 @primitive("tract_core_lstm_epilogue", "ht", "ct")
@@ -164,6 +163,10 @@ class GruSeq(Primitive, Stateful[Array]):
         for moment in range(time)[:: -1 if self.chunk < 0 else 1]:
             states[:, moment] = state = cell.run(inputs[:, moment], state @ r.T + state_bias, state)
         return state, (states if self.emit_y else states[:, :0], state[:, None])
+
+    def multiply_adds(self, operands: Sequence[Fact], results: Sequence[Fact]) -> Dim:
+        batch, time, width = operands[0].shape
+        return batch * time * 3 * self.hidden * (self.hidden + (0 if self.projected else width))
 
 
 OPERATIONS: list[Entry] = [LstmEpilogue, GruEpilogue, GruSeq]

@@ -51,6 +51,11 @@ class Subscripts:
                     raise Error(message, "shape") from None
         return found
 
+    def multiply_adds(self, operands: Sequence[Fact]) -> Dim:
+        pairs = (zip(t, f.shape, strict=False) for t, f in zip(self.inputs, operands, strict=False))
+        extents = {letter: dim for pair in pairs for letter, dim in pair if dim != 1}
+        return dims.volume(extents.values()) if len(self.inputs) > 1 else 0
+
     def output_shape(self, shapes: Sequence[Shape]) -> Shape:
         extents = self.extents(shapes)
         return tuple(extents[letter] for letter in self.output)
@@ -95,6 +100,7 @@ class Einsum(Primitive):
     `output` means nothing here.
     """
 
+    is_product = True
     expr: str
     acc: str
     output: str = ""
@@ -116,6 +122,9 @@ class Einsum(Primitive):
 
     def run(self, inputs: list[Array]) -> Array:
         return self.subscripts.contract(inputs)
+
+    def multiply_adds(self, operands: Sequence[Fact], results: Sequence[Fact]) -> Dim:
+        return self.subscripts.multiply_adds(operands)
 
 
 @primitive("tract_core_matmul")

@@ -51,6 +51,9 @@ class Fft(Primitive):
         norm = "forward" if self.inverse else "backward"
         return _as_pairs(transform(_as_complex(input), axis=self.axis, norm=norm), input.dtype)
 
+    def mixed_axes(self) -> Sequence[int]:
+        return [self.axis]
+
 
 @primitive("tract_core_stft")
 class Stft(Primitive):

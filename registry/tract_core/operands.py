@@ -2,26 +2,19 @@
 
 from collections.abc import Sequence
 
-import numpy as np
-
 from nnefkit.grammar.errors import Error, require
 from nnefkit.nnef import dims
-from nnefkit.nnef.builder import Builder
 from nnefkit.nnef.dims import Dim
 from nnefkit.nnef.facts import (
     BOOL,
-    FLOAT32,
     INT64,
     Array,
-    DType,
     Fact,
     require_float,
     shapes_differ,
 )
 from nnefkit.nnef.graph import Operand
 from nnefkit.nnef.values import Tensor
-from nnefkit.registry.standard.shapes import Unsqueeze
-from nnefkit.registry.tract_core.types import TypedCast, datum_type_name
 
 
 def require_numbers(fact: Fact, name: str) -> None:
@@ -93,20 +86,3 @@ def require_broadcast(fact: Fact, shape: dims.Shape, name: str) -> None:
     pairs = zip(fact.shape[::-1], shape[::-1], strict=False)
     if fact.rank > len(shape) or any(dims.differ(a, 1) and dims.differ(a, b) for a, b in pairs):
         raise Error(f"'{name}' is {fact}, which does not broadcast to {dims.show(shape)}", "shape")
-
-
-def raised_to_rank(g: Builder, tensor: Tensor, rank: int) -> Tensor:
-    """With leading axes added, so that NNEF broadcasts it as numpy would."""
-    missing = rank - tensor.fact.rank
-    return g.apply(Unsqueeze(axes=tuple(range(missing))), tensor) if missing else tensor
-
-
-def cast(g: Builder, tensor: Tensor, dtype: DType) -> Tensor:
-    if tensor.fact.dtype == dtype:
-        return tensor
-    return g.apply(TypedCast(to=datum_type_name(Fact(dtype, ()))), tensor)
-
-
-def cast_wide(g: Builder, tensor: Tensor) -> Tensor:
-    """`facts.widened`, for an expansion."""
-    return cast(g, tensor, FLOAT32) if tensor.fact.dtype == np.float16 else tensor

@@ -1,4 +1,4 @@
-"""Products and convolutions on quantized integers, with their grids as operands.
+"""Products and convolutions on quantized integers, with their zero points and scales as operands.
 
 Each sums products of codes less their zero points, adds a bias in the units of that sum, and
 rescales the total. Sums are taken in float64, which holds them exactly and has BLAS.
@@ -12,12 +12,14 @@ import numpy as np
 from nnefkit.grammar.errors import Error, require
 from nnefkit.nnef import dims
 from nnefkit.nnef.builder import Builder
+from nnefkit.nnef.dims import Dim
 from nnefkit.nnef.facts import FLOAT32, Array, Fact
 from nnefkit.nnef.values import Tensor
 from nnefkit.registry.annotations import IntegerFact, Of
 from nnefkit.registry.declaration import Primitive, primitive
 from nnefkit.registry.registry import Entry
-from nnefkit.registry.standard.convolution import Conv, FilterAttributes
+from nnefkit.registry.standard.convolution import Conv, FilterAttributes, filter_cost
+from nnefkit.registry.standard.products import MatMul
 from nnefkit.registry.standard.window_kernels import along
 from nnefkit.registry.standard.windows import Window, Windowed
 from nnefkit.registry.tract_core.einsum import Subscripts, matrix_subscripts, parse_subscripts
@@ -35,7 +37,7 @@ Scale = Annotated[Fact, Of(default=1.0)]
 BiasTensor = Annotated[Tensor, Of(default=0)]
 ZeroPointTensor = Annotated[Tensor, Of("integer", default=0)]
 ScaleTensor = Annotated[Tensor, Of(default=1.0)]
-_GRIDS = ("a0", "a_scale", "b0", "b_scale", "c0", "c_scale")
+_PARAMETERS = ("a0", "a_scale", "b0", "b_scale", "c0", "c_scale")
 
 
 def _require_codes(**facts: Fact) -> None:
@@ -62,16 +64,17 @@ def _rescaled(total: Array, a_scale: Array, b_scale: Array, c0: Array, c_scale: 
 
 @primitive("tract_core_qconv")
 class QuantizedConv(FilterAttributes, Windowed):
-    """`conv` on codes. The grids are `a` for the filter, `b` for the input, `c` for the result.
+    """`conv` on codes.
 
-    `a`, `c` and the bias may differ by output channel. Without `output_dt`, the result has the
-    input's type, and if that is quantized, the grid `c`.
+    The zero points and scales are `a` for the filter, `b` for the input, `c` for the result. `a`,
+    `c` and the bias may differ by output channel. Without `output_dt`, the result has the input's
+    type, and if that is quantized, the parameters `c`.
     """
 
-    handles_grids = True
+    handles_quantized = True
     parameter_order = (
         *("input", "filter", "bias", "groups", "dilation", "stride", "padding", "border"),
-        *(*_GRIDS, "output_dt"),
+        *(*_PARAMETERS, "output_dt"),
     )
     groups: int = 0
     output_dt: str = ""
@@ -92,26 +95,26 @@ class QuantizedConv(FilterAttributes, Windowed):
         c_scale: Scale,
     ) -> Fact:
         _require_codes(input=input, filter=filter)
-        grids = a0, a_scale, b0, b_scale, c0, c_scale
-        _require_numbers(("bias", *_GRIDS), (bias, *grids))
+        parameters = a0, a_scale, b0, b_scale, c0, c_scale
+        _require_numbers(("bias", *_PARAMETERS), (bias, *parameters))
         shape = self._conv().infer(input, filter, bias).shape
-        for name, fact in zip(_GRIDS, grids, strict=True):
+        for name, fact in zip(_PARAMETERS, parameters, strict=True):
             counts = {1} if name.startswith("b") else {1, shape[1]}
             if all(dims.differ(dims.volume(fact.shape), count) for count in counts):
                 wanted = " or ".join(sorted(map(str, counts)))
                 raise Error(f"'{name}' needs {wanted} items, but is {fact}", "shape")
         if self.output_dt:
             return _code_type(self.output_dt).with_shape(shape)
-        if not input.grid:
+        if not input.quantization:
             return input.with_shape(shape)
         if c0.value is None or c_scale.value is None or c0.value.size * c_scale.value.size != 1:
             raise Error("without 'output_dt', 'c0' and 'c_scale' must be single constants", "type")
         require(c0.value.dtype != object, "'c0' cannot depend on a symbol", "symbol")
-        grid = int(c0.value.item()), c_scale.value.item()
-        return quantized_type(datum_type_name(input), *grid).with_shape(shape)
+        quantization = int(c0.value.item()), c_scale.value.item()
+        return quantized_type(datum_type_name(input), *quantization).with_shape(shape)
 
-    def run(self, input: Array, filter: Array, bias: Array, *grids: Array) -> Array:
-        a0, a_scale, b0, b_scale, c0, c_scale = (grid.reshape(-1) for grid in grids)
+    def run(self, input: Array, filter: Array, bias: Array, *parameters: Array) -> Array:
+        a0, a_scale, b0, b_scale, c0, c_scale = (part.reshape(-1) for part in parameters)
         weights = filter.astype(np.float64) - along(a0, 0, filter.ndim)
         total = self._conv().run(input.astype(np.float64) - b0[0], weights, bias.astype(np.float64))
         by_channel = (along(items, 1, total.ndim) for items in (a_scale, b_scale, c0, c_scale))
@@ -121,17 +124,20 @@ class QuantizedConv(FilterAttributes, Windowed):
     def _conv(self) -> Conv:
         return Conv(**self.geometry(), groups=self.groups)
 
+    def multiply_adds(self, operands: Sequence[Fact], results: Sequence[Fact]) -> Dim:
+        return filter_cost(results[0], operands[1])
+
 
 @primitive("tract_core_einsum_q")
 class QuantizedEinsum(Primitive):
-    """`tract_core_einsum` on two tensors of codes, on the grids `a` and `b`; `c` is the result's.
+    """`tract_core_einsum` on two tensors of codes, quantized by `a` and `b`; `c` is the result's.
 
     `expr` names the axes of nine inputs: the two, the bias, and the zero points and scales.
     """
 
-    handles_grids = True
+    handles_quantized = True
     is_cheap = False
-    parameter_order = ("inputs", "expr", "acc", "output", "bias", *_GRIDS)
+    parameter_order = ("inputs", "expr", "acc", "output", "bias", *_PARAMETERS)
     expr: str
     acc: str
     output: str = ""
@@ -150,7 +156,7 @@ class QuantizedEinsum(Primitive):
         require(len(inputs) == 2, f"it multiplies 2 inputs, not {len(inputs)}")
         require(self.output, "it needs 'output', the result's type", "missing-argument")
         _require_codes(a=inputs[0], b=inputs[1])
-        names, facts = ("bias", *_GRIDS), (bias, a0, a_scale, b0, b_scale, c0, c_scale)
+        names, facts = ("bias", *_PARAMETERS), (bias, a0, a_scale, b0, b_scale, c0, c_scale)
         _require_numbers(names, facts)
         subscripts = parse_subscripts(self.expr)
         subscripts.extents([fact.shape for fact in (*inputs, *facts)])
@@ -179,9 +185,12 @@ class QuantizedEinsum(Primitive):
         return Subscripts(subscripts.inputs[:2], subscripts.output)
 
     def _frames(self) -> list[str]:
-        """For the bias and each part of a grid, the axes of the tensor that it is applied to."""
+        """For the bias, each zero point and each scale, the axes of the tensor it applies to."""
         (a, b), c = self._product().inputs, self._product().output
         return [c, a, c, b, c, c, c]
+
+    def multiply_adds(self, operands: Sequence[Fact], results: Sequence[Fact]) -> Dim:
+        return parse_subscripts(self.expr).multiply_adds(operands)
 
 
 def _laid_out(array: Array, letters: str, frame: str) -> Array:
@@ -196,11 +205,11 @@ class QuantizedMatMul(Primitive):
     """An older form of `tract_core_einsum_q`.
 
     `axes` places m and k in A, k and n in B, and m and n in the result. Vectors among the other
-    operands lie along n for the grid `b`, and along m otherwise.
+    operands lie along n for the parameters `b`, and along m otherwise.
     """
 
-    handles_grids = True
-    parameter_order = ("A", "B", "bias", "axes", *_GRIDS, "output_type")
+    handles_quantized = True
+    parameter_order = ("A", "B", "bias", "axes", *_PARAMETERS, "output_type")
     axes: tuple[int, ...]
     output_type: str
 
@@ -226,6 +235,9 @@ class QuantizedMatMul(Primitive):
             expr=f"{','.join(terms)}->{output}", acc="i32", output=self.output_type
         )
         return g.apply(einsum, [A, B], *parameters)
+
+    def multiply_adds(self, operands: Sequence[Fact], results: Sequence[Fact]) -> Dim:
+        return MatMul().multiply_adds(operands, results)
 
 
 OPERATIONS: list[Entry] = [QuantizedConv, QuantizedEinsum, QuantizedMatMul]

@@ -1,5 +1,6 @@
 """Reductions that the specification lacks, running sums, and the largest items of an axis."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -90,6 +91,9 @@ class TopK(Primitive):
         if dims.negative(count) or dims.negative(shape[self.axis] - count):
             raise Error(f"'k' is {count}, but the axis has {shape[self.axis]} items", "value")
         return count
+
+    def mixed_axes(self) -> Sequence[int]:
+        return [self.axis]
 
 
 OPERATIONS: list[Entry] = [ArgmaxReduceLast, ArgminReduceLast, ProductReduce, Cumsum, TopK]

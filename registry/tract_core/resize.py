@@ -92,7 +92,10 @@ def nearest(places: Array, mode: str) -> Taps:
 
 @primitive()
 class Resizing(Primitive):
-    """Resamples one axis at a time. `parameters` are the operands after the input."""
+    """An operation that resizes.
+
+    It resamples one axis at a time. `parameters` are the operands after the input.
+    """
 
     @classmethod
     def operands_from(cls, call: Call) -> list[Operand]:

@@ -2,9 +2,11 @@
 
 from nnefkit.nnef.graph import Graph, Node, map_operands
 from nnefkit.nnef.operation import Operation
-from nnefkit.nnef.rewriting import Copier, Declined, Rule, rewrite
+from nnefkit.nnef.rewriting import Declined, Rule, rewrite
+from nnefkit.nnef.rewriting.copier import Copier
 from nnefkit.nnef.values import Tensor
-from nnefkit.registry.tract_core.operands import cast, unless_unchanged
+from nnefkit.registry import emit
+from nnefkit.registry.tract_core.operands import unless_unchanged
 
 
 def with_types_kept(graph: Graph) -> Graph:
@@ -28,5 +30,7 @@ def _with_casts(g: Copier, node: Node) -> tuple[Tensor, ...]:
     if not _reads_differently(node):
         raise Declined("its types are read back as they are")
     types = iter(node.conversions or ())
-    operands = map_operands(lambda tensor: cast(g, tensor, next(types).dtype), g.operands(node))
+    operands = map_operands(
+        lambda tensor: emit.cast(g, tensor, next(types).dtype), g.operands(node)
+    )
     return g.add(node.op, operands).outputs

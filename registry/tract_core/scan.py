@@ -88,7 +88,7 @@ class Scan(Primitive, Nested[Position]):
     """Its one operand is the array of tensors for the body's parameters, each with its port."""
 
     signature = _SIGNATURE
-    handles_grids = True
+    handles_quantized = True
     body: Implied[Graph] = field(repr=False)
     ports: Implied[tuple[Port, ...]]
     outputs: Implied[tuple[Output, ...]]
@@ -278,7 +278,7 @@ def _chunks(input: Array, port: Scanned) -> Array:
 def position_of(name: str, declared: Sequence[Parameter], role: str) -> int:
     """tract writes names in these strings as they were before it made identifiers of them."""
     names = [parameter.name for parameter in declared]
-    escaped = "_" * name[:1].isdigit() + "".join(c if c.isalnum() else "_" for c in name)
+    escaped = ("_" if name[:1].isdigit() else "") + "".join(c if c.isalnum() else "_" for c in name)
     for candidate in (name, escaped, f"_{escaped}"):
         if candidate in names:
             return names.index(candidate)

@@ -11,7 +11,7 @@ from nnefkit.nnef.facts import Array, Fact, shapes_differ
 from nnefkit.nnef.graph import Graph, Operand
 from nnefkit.nnef.library import Call
 from nnefkit.nnef.operation import Nested, Operation, RunBody
-from nnefkit.nnef.rewriting import bind, symbols_of
+from nnefkit.nnef.rewriting.symbols import bind
 from nnefkit.registry.annotations import AnyFact, Implied
 from nnefkit.registry.declaration import Primitive, primitive
 from nnefkit.registry.registry import Entry
@@ -28,10 +28,13 @@ class Submodel(Primitive, Nested[None]):
     Its symbols are its own, and take their values from the operands' shapes.
     """
 
-    body_is_fragment = False
-    handles_grids = True
+    handles_quantized = True
     body: Implied[Graph] = field(repr=False)
     label: str
+
+    @property
+    def folder(self) -> str:
+        return self.label
 
     @classmethod
     def deserialize(cls, call: Call) -> tuple[Operation, Sequence[Operand]]:
@@ -41,7 +44,7 @@ class Submodel(Primitive, Nested[None]):
         if len(facts) != len(body.inputs):
             message = f"the submodel '{label}' has {len(body.inputs)} inputs, not {len(facts)}"
             raise Error(message, "argument")
-        symbols: dict[str, Dim] = {name: dims.symbol(name + _PRIVATE) for name in symbols_of(body)}
+        symbols: dict[str, Dim] = {name: dims.symbol(name + _PRIVATE) for name in body.symbols()}
         symbols |= _symbols_for(body, facts)
         return cls(body=bind(body, symbols) if symbols else body, label=label), [operands]
 

@@ -18,7 +18,7 @@ from nnefkit.nnef.facts import (
     Array,
     DType,
     Fact,
-    Grid,
+    Quantization,
     convert,
     settled,
 )
@@ -57,7 +57,7 @@ def quantized_type(storage: str, zero_point: int, scale: float | np.floating[Any
         single = float(np.float32(scale))
     require(0 < single < np.inf, f"a scale must be positive and finite, not {scale}", "value")
     require(abs(zero_point) < 2**31, f"the zero point {zero_point} overflows 32 bits", "value")
-    return Fact(datum_type(storage).dtype, (), Grid(zero_point, single))
+    return Fact(datum_type(storage).dtype, (), Quantization(zero_point, single))
 
 
 def datum_type_name(fact: Fact) -> str:
@@ -67,11 +67,11 @@ def datum_type_name(fact: Fact) -> str:
 
 
 def full_type_name(fact: Fact) -> str:
-    """tract's name for a fact's type, its grid included."""
-    if not fact.grid:
+    """tract's name for a fact's type, with its zero point and scale."""
+    if not fact.quantization:
         return datum_type_name(fact)
-    scale = np.format_float_positional(np.float32(fact.grid.scale), trim="0")
-    return f"Q{datum_type_name(fact).upper()}(Z:{fact.grid.zero_point} S:{scale})"
+    scale = np.format_float_positional(np.float32(fact.quantization.scale), trim="0")
+    return f"Q{datum_type_name(fact).upper()}(Z:{fact.quantization.zero_point} S:{scale})"
 
 
 def saturated(codes: Array, dtype: DType) -> Array:
@@ -98,6 +98,7 @@ class TypedCast(Primitive):
     Floats become integers toward zero, and saturate.
     """
 
+    keeps_order = True
     to: str | None = None
 
     @classmethod
@@ -105,7 +106,7 @@ class TypedCast(Primitive):
         to = call.arguments["to"]
         if to is None and not call.surroundings.has_entry():
             raise _no_type()
-        form = GridCast if to is not None and datum_type(to).grid else cls
+        form = QuantizedCast if to is not None and datum_type(to).quantization else cls
         return form(to=to), cls.operands_from(call)
 
     @property
@@ -129,14 +130,19 @@ class TypedCast(Primitive):
         return _spelt(input) if dtype.kind == "U" else _parsed(input, dtype)
 
     def run_on_dims(self, input: Array) -> Any:
-        return input if self.target.dtype in (INT64, np.int32) and not self.target.grid else None
+        return (
+            input
+            if self.target.dtype in (INT64, np.int32) and not self.target.quantization
+            else None
+        )
 
 
 @primitive()
-class GridCast(TypedCast):
+class QuantizedCast(TypedCast):
     """A cast from or to a quantized type. Plain integers on the other side are its codes."""
 
-    source: Implied[Grid | None] = None
+    keeps_order = False  # it moves the codes
+    source: Implied[Quantization | None] = None
 
     def infer(self, input: Fact) -> Fact:
         result = super().infer(input)
@@ -145,16 +151,18 @@ class GridCast(TypedCast):
         return result
 
     def run(self, input: Array) -> Array:
-        source, grid, dtype = self.source, self.target.grid, self.target.dtype
-        if source and grid and input.dtype == dtype and dtype.itemsize == 1:
-            ratio = np.float32(source.scale) / np.float32(grid.scale)
+        source, quantization, dtype = self.source, self.target.quantization, self.target.dtype
+        if source and quantization and input.dtype == dtype and dtype.itemsize == 1:
+            ratio = np.float32(source.scale) / np.float32(quantization.scale)
             steps = np.rint((input.astype(FLOAT32) - source.zero_point) * ratio)
-            return saturated(steps + grid.zero_point, dtype)
-        if source and (grid or dtype.kind == "f"):
+            return saturated(steps + quantization.zero_point, dtype)
+        if source and (quantization or dtype.kind == "f"):
             wide = np.promote_types(dtype, FLOAT32) if dtype.kind == "f" else FLOAT32
             input = (input.astype(wide) - source.zero_point) * wide.type(source.scale)
-        if grid and input.dtype.kind == "f":
-            input = np.rint(input.astype(FLOAT32) / np.float32(grid.scale) + grid.zero_point)
+        if quantization and input.dtype.kind == "f":
+            input = np.rint(
+                input.astype(FLOAT32) / np.float32(quantization.scale) + quantization.zero_point
+            )
         return np.asarray(input, dtype) if dtype.kind == "f" else saturated(input, dtype)
 
 
@@ -184,7 +192,7 @@ def _parsed(input: Array, dtype: DType) -> Array:
 class ShapeOf(Primitive):
     """The shape of a tensor, as a tensor of dimensions."""
 
-    handles_grids = True
+    handles_quantized = True
 
     def infer(self, input: Fact) -> IntegerFact:
         return Fact(INT64, (input.rank,), tdim=True)

@@ -88,8 +88,8 @@ class TreeEnsemble(Primitive):
             raise Error(message, "shape")
         for table, name, width in ((trees, "trees", 1), (nodes, "nodes", 5), (leaves, "leaves", 2)):
             has_rows = not dims.differ(dims.volume(table.shape) % width, 0)
-            sound = has_rows and table.dtype == np.uint32
-            require(sound, f"'{name}' must hold rows of {width} u32 items, but is {table}", "type")
+            valid = has_rows and table.dtype == np.uint32
+            require(valid, f"'{name}' must hold rows of {width} u32 items, but is {table}", "type")
         return Fact(FLOAT32, (*input.shape[:-1], self.n_classes))
 
     def run(self, input: Array, trees: Array, nodes: Array, leaves: Array) -> Array:

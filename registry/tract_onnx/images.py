@@ -8,6 +8,7 @@ from nnefkit.grammar.errors import require
 from nnefkit.nnef.builder import Builder
 from nnefkit.nnef.facts import FLOAT32, Array, Fact, require_float
 from nnefkit.nnef.values import Tensor
+from nnefkit.registry import emit
 from nnefkit.registry.declaration import Primitive, primitive
 from nnefkit.registry.registry import Entry
 from nnefkit.registry.standard.binary import ADD, DIV, MUL, POW
@@ -17,12 +18,7 @@ from nnefkit.registry.standard.unary import SQR
 from nnefkit.registry.tract_core import resize
 from nnefkit.registry.tract_core.grid_sample import GridSample
 from nnefkit.registry.tract_core.interpolation import CUBIC_COEFFICIENT, Taps
-from nnefkit.registry.tract_core.operands import (
-    cast,
-    cast_wide,
-    require_numbers,
-    require_volume,
-)
+from nnefkit.registry.tract_core.operands import require_numbers, require_volume
 
 CROP = "tf_crop_and_resize"
 WIDEST_LRN = 4096
@@ -94,7 +90,7 @@ class Lrn(Primitive):
         require_float(input.fact, "input")
         require(input.fact.rank >= 2, f"the input needs an axis of channels, but is {input.fact}")
         require(0 < self.size <= WIDEST_LRN, f"'size' must be from 1 to {WIDEST_LRN}", "argument")
-        x, (_, channels, *rest) = cast_wide(g, input), input.fact.shape
+        x, (_, channels, *rest) = emit.cast_wide(g, input), input.fact.shape
         padding = ((0, 0), ((self.size - 1) // 2, self.size // 2), *[(0, 0)] * len(rest))
         squares = g.apply(Pad(padding=padding), g.apply(SQR, x))
         shifts = (
@@ -103,7 +99,7 @@ class Lrn(Primitive):
         )
         total = g.apply(AddN(), [g.apply(shift, squares) for shift in shifts])
         base = g.apply(ADD, g.apply(MUL, total, self.alpha / self.size), self.bias)
-        return cast(g, g.apply(DIV, x, g.apply(POW, base, self.beta)), input.fact.dtype)
+        return emit.cast(g, g.apply(DIV, x, g.apply(POW, base, self.beta)), input.fact.dtype)
 
 
 OPERATIONS: list[Entry] = [OlderGridSample, OnnxResize, Lrn]

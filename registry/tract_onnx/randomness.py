@@ -35,8 +35,8 @@ class Random(Primitive, Stateful[int]):
     def infer(self) -> Fact:
         fact = types.datum_type(self.datum_type).with_shape(self.shape)
         require_float(fact, "datum_type")
-        sound = len(self.parameters) == 2 and np.isfinite(self.parameters).all()
-        require(sound, "'parameters' takes two finite numbers", "argument")
+        valid = len(self.parameters) == 2 and np.isfinite(self.parameters).all()
+        require(valid, "'parameters' takes two finite numbers", "argument")
         first, second = self.parameters
         least = first if self.dist == "uniform" else 0
         require(second >= least, f"the second parameter cannot be below {least}", "argument")

@@ -31,7 +31,7 @@ class Delay(Primitive, Stateful[Array]):
     with `zero_pad` or without: that only tells tract that the model counts on it.
     """
 
-    handles_grids = True
+    handles_quantized = True
     axis: int
     delay: int
     overlap: int

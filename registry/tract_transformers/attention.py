@@ -11,6 +11,7 @@ from nnefkit.nnef.builder import Builder
 from nnefkit.nnef.dims import Dim
 from nnefkit.nnef.facts import BOOL, FLOAT32, Array, DType, Fact, require_float, require_room
 from nnefkit.nnef.values import Tensor
+from nnefkit.registry import emit
 from nnefkit.registry.declaration import Primitive, primitive
 from nnefkit.registry.registry import Entry
 from nnefkit.registry.standard.activations import Softmax
@@ -23,12 +24,7 @@ from nnefkit.registry.standard.slicing import Slice
 from nnefkit.registry.standard.unary import NEG, RSQRT
 from nnefkit.registry.tract_core import types
 from nnefkit.registry.tract_core.arrays import Range
-from nnefkit.registry.tract_core.operands import (
-    cast,
-    in_first_type,
-    raised_to_rank,
-    require_broadcast,
-)
+from nnefkit.registry.tract_core.operands import in_first_type, require_broadcast
 
 _LOWEST = float(np.finfo(np.float32).min)
 
@@ -102,7 +98,7 @@ class Sdpa(Primitive):
 
     def expand(self, g: Builder, q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None) -> Tensor:
         narrow, wide, last = q.fact.dtype, self._wide(q.fact.dtype), q.fact.rank - 1
-        q, k, v = (cast(g, tensor, wide) for tensor in (q, k, v))
+        q, k, v = (emit.cast(g, tensor, wide) for tensor in (q, k, v))
         k, v = (_with_heads_of(g, tensor, q.fact) for tensor in (k, v))
         scores = g.apply(MUL, g.apply(MatMul(transposeB=True), q, k), self._scale(g, q.fact))
         queries, keys = scores.fact.shape[-2:]
@@ -114,7 +110,7 @@ class Sdpa(Primitive):
         if may_see_none:
             blind = g.apply(LT, g.apply(MaxReduce(axes=(last,)), masked), _LOWEST)
             weights = g.apply(Select(), blind, 0.0, weights)
-        return cast(g, g.apply(MatMul(), weights, v), narrow)
+        return emit.cast(g, g.apply(MatMul(), weights, v), narrow)
 
     def _wide(self, dtype: DType) -> DType:
         return np.result_type(FLOAT32, dtype, types.datum_type(self.acc_datum_type).dtype)
@@ -122,8 +118,12 @@ class Sdpa(Primitive):
     def _scale(self, g: Builder, q: Fact) -> Any:
         width = q.shape[-1]
         if self.scale is None and not isinstance(width, int):
-            return g.apply(RSQRT, cast(g, g.tensor(width), q.dtype))
+            return g.apply(RSQRT, emit.cast(g, g.tensor(width), q.dtype))
         return max(dims.known([width])[0], 1) ** -0.5 if self.scale is None else self.scale
+
+    def multiply_adds(self, operands: Sequence[Fact], results: Sequence[Fact]) -> Dim:
+        queries, keys, values = (fact.shape for fact in operands[:3])
+        return dims.volume(results[0].shape[:-1]) * keys[-2] * (queries[-1] + values[-1])
 
 
 def _with_heads_of(g: Builder, shared: Tensor, q: Fact) -> Tensor:
@@ -143,10 +143,10 @@ def _causal_mask(g: Builder, queries: Dim, keys: Dim) -> Tensor:
 def _masked(g: Builder, scores: Tensor, mask: Tensor | None) -> Tensor:
     if mask is None:
         return scores
-    mask = raised_to_rank(g, mask, scores.fact.rank)
+    mask = emit.to_rank(g, mask, scores.fact.rank)
     if mask.fact.dtype == BOOL:
         return g.apply(Select(), mask, scores, float("-inf"))
-    return g.apply(ADD, scores, cast(g, mask, scores.fact.dtype))
+    return g.apply(ADD, scores, emit.cast(g, mask, scores.fact.dtype))
 
 
 @primitive("tract_transformers_scaled_masked_softmax")
@@ -168,7 +168,7 @@ class ScaledMaskedSoftmax(Primitive):
         scores = _masked(g, g.apply(MUL, input, self.scale), mask)
         weights = g.apply(Softmax(axes=(rank - 1,)), scores)
         if self.post_softmax_mask:
-            return g.apply(Select(), raised_to_rank(g, mask, rank), weights, 0.0)
+            return g.apply(Select(), emit.to_rank(g, mask, rank), weights, 0.0)
         return weights
 
 
@@ -191,7 +191,7 @@ class ApplyRope(Primitive):
             for begin, end in ((0, shape[last] // 2), (shape[last] // 2, shape[last]))
         )
         turned = g.apply(Concat(axis=last), [g.apply(NEG, b), a])
-        cos, sin = (raised_to_rank(g, table, last + 1) for table in (cos, sin))
+        cos, sin = (emit.to_rank(g, table, last + 1) for table in (cos, sin))
         return g.apply(ADD, g.apply(MUL, input, cos), g.apply(MUL, turned, sin))
 
 

@@ -53,7 +53,7 @@ def _codes(items: Array, low: Array, scale: Array, highest: int) -> Any:
 
 
 def _rounded(items: Array, axis: int, highest: int) -> Array:
-    """The items on an even grid from their least to their greatest along an axis."""
+    """The items rounded to even levels from their least to their greatest along an axis."""
     if not items.size:
         return items
     low, high = items.min(axis, keepdims=True), items.max(axis, keepdims=True)
@@ -115,7 +115,7 @@ class DynKvCache(Cache):
 class QuantizedDynKvCache(Cache):
     """`tract_transformers_dyn_kv_cache` on [batch, heads, tokens, width], rounded to 4 or 8 bits.
 
-    The first 4 tokens stay exact. Each later one has its own grid; with `per_channel`, each
+    The first 4 tokens stay exact. Each later one has its own scale; with `per_channel`, each
     channel has one for every full block of 32 tokens.
     """
 
@@ -146,13 +146,16 @@ class QuantizedDynKvCache(Cache):
 
 
 def _require_token_axis(fact: Fact, axis: int) -> None:
-    sound = fact.rank == 4 and axis == TOKEN_AXIS
-    require(sound, f"it takes [batch, heads, tokens, width] and axis = 2, not {fact} and {axis}")
+    valid = fact.rank == 4 and axis == TOKEN_AXIS
+    require(valid, f"it takes [batch, heads, tokens, width] and axis = 2, not {fact} and {axis}")
 
 
 @frozen
 class Memory:
-    """`low` and `scale` are the grid of each channel, where `keys` holds codes."""
+    """The cached keys and values.
+
+    `low` and `scale` quantize each channel, where `keys` holds codes.
+    """
 
     keys: Array
     values: Array
@@ -200,7 +203,7 @@ class QuantizedKvSdpa(CachedAttention):
     """Attention, without a mask, over all keys and values of a session, each kept in a byte.
 
     This is as coarse as tract's: a channel of the keys has steps of at least 1 from its least
-    item so far, and older codes are read on the newest grid. Each value has its own grid.
+    item so far, and older codes are read on the newest scale. Each value has its own scale.
     """
 
     def step(self, carry: Memory, q: Array, k: Array, v: Array) -> tuple[Memory, Array]:

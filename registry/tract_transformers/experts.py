@@ -1,5 +1,6 @@
 """`tract_moe_ffn`: a feed-forward block in which each token chooses some of several experts."""
 
+from collections.abc import Sequence
 from math import prod
 from typing import Any, Literal
 
@@ -7,6 +8,7 @@ import numpy as np
 
 from nnefkit.grammar.errors import Error, require
 from nnefkit.nnef import dims
+from nnefkit.nnef.dims import Dim
 from nnefkit.nnef.facts import Array, Fact, require_float, widened
 from nnefkit.registry.declaration import Primitive, primitive
 from nnefkit.registry.registry import Entry
@@ -50,7 +52,7 @@ class MixtureOfExperts(Primitive):
         require(w1.rank == 3, f"'w1' must hold a matrix for each expert, but is {w1}")
         order = -1 if self.expert_layout == "linear" else 1
         experts, width, hidden = w1.shape[0], x.shape[-1], w1.shape[1:][::order][1]
-        require_shape(wg, (*[1] * (wg.rank == 3), experts, width), "wg")
+        require_shape(wg, (*([1] if wg.rank == 3 else []), experts, width), "wg")
         require_shape(w1, (experts, *(width, hidden)[::order]), "w1")
         require_shape(w2, (experts, *(hidden, width)[::order]), "w2")
         if w3 or w3_bias or self.activation == "swiglu" or self.act_limit is not None:
@@ -99,6 +101,13 @@ class MixtureOfExperts(Primitive):
         if self.activation == "gelu":
             return up * gate / 2 * (1 + np.tanh(GELU_SLOPE * (gate + GELU_BEND * gate**3)))
         return up * (np.maximum(gate, 0) if self.activation == "relu" else gate * sigmoid(gate))
+
+    def multiply_adds(self, operands: Sequence[Fact], results: Sequence[Fact]) -> Dim:
+        x, wg, w1, _, *rest = operands
+        # `w3` has the shape of `w1`, which no bias can have unless the width is 1.
+        matrices = 3 if rest and rest[0].shape == w1.shape else 2
+        per_token = dims.volume(wg.shape) + self.k * matrices * dims.volume(w1.shape[1:])
+        return dims.volume(x.shape[:-1]) * per_token
 
 
 OPERATIONS: list[Entry] = [MixtureOfExperts]

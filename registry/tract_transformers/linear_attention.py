@@ -1,11 +1,13 @@
 """The two steps of a gated delta network. Each takes its state and gives the next."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from nnefkit.grammar.errors import Error, require
 from nnefkit.nnef import dims
+from nnefkit.nnef.dims import Dim
 from nnefkit.nnef.facts import Array, Fact, require_float, widened
 from nnefkit.registry.declaration import Primitive, primitive
 from nnefkit.registry.registry import Entry
@@ -38,6 +40,9 @@ class CausalConv1dUpdate(Primitive):
         total: Any = sum(frames[..., i + 1 : i + 1 + time] * columns[:, i] for i in range(taps))
         output = (total * sigmoid(total)).astype(input.dtype)
         return output, frames[..., time:].astype(initial_state.dtype)
+
+    def multiply_adds(self, operands: Sequence[Fact], results: Sequence[Fact]) -> Dim:
+        return dims.volume(operands[0].shape) * operands[1].shape[-1]
 
 
 @primitive("tract_qwen35_causal_conv1d_update")
@@ -82,6 +87,10 @@ class GdnRecurrent(Primitive):
             memory = memory + k[:, t].mT * (rate[:, t] * (v[:, t] - k[:, t] @ memory))
             output[:, t] = q[:, t] @ memory / width**0.5
         return output.reshape(value.shape), memory.astype(state.dtype, copy=False)
+
+    def multiply_adds(self, operands: Sequence[Fact], results: Sequence[Fact]) -> Dim:
+        """A step reads the state by the key, adds an outer product, and reads it by the query."""
+        return 3 * dims.volume(results[0].shape) * results[0].shape[-1]
 
 
 def _unit(rows: Array) -> Any:

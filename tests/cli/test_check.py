@@ -63,7 +63,7 @@ def test_a_model_s_text_stays_text(write, format):
 def test_nothing_heavy_is_imported(write):
     command = [sys.executable, "-X", "importtime", "-m", "nnefkit", "check", write("y = neg(x);")]
     imports = subprocess.run(command, capture_output=True, text=True, check=True).stderr
-    assert "nnefkit.nnef.elaboration" in imports
+    assert "nnefkit.nnef.deserializer.model" in imports
     assert not [name for name in (" rich", ".conversion", ".interpreter") if name in imports]
 
 

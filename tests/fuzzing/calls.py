@@ -10,7 +10,7 @@ _ROI = "F[2, c, 4, 5], constant(shape = [2, 4], value = [0.0, 1.0, 3.0, 4.0, 1.5
 _ROI += " I[2], output_size = [2, {k}]"
 _GRU = "F[n, k], F[n, c], F[k + c, 2 * c], F[k + c, c], F[2 * c], F[c]"
 _LSTM = "F[n, c], F[n, c], F[k + c, 4 * c], F[c], F[c], F[c], F[4 * c]"
-_GRIDS = "a0 = 1, a_scale = 0.5, b0 = 0, b_scale = 2.0, c0 = 3, c_scale = 0.25"
+_PARAMETERS = "a0 = 1, a_scale = 0.5, b0 = 0, b_scale = 2.0, c0 = 3, c_scale = 0.25"
 _HEADS = "F[n, 2, w, c], F[n, 2, w, c], F[n, 2, w, c]"
 _CACHE = (
     "F[1, 2, w, 4], name = 'k', axis = 2, datum_type = 'f32',"
@@ -110,12 +110,12 @@ _GROUPS = {
         "F[n, w, k], F[3 * c, k], F[3 * c, c], F[1, 6 * c], F[n, 1, c],"
         "hidden = {c}, chunk = 1, has_bias = true"
     ),
-    "tract_core_qconv": f"U[n, c, w + 2], U[k, c, 2], 0, groups = 1, {_GRIDS}",
+    "tract_core_qconv": f"U[n, c, w + 2], U[k, c, 2], 0, groups = 1, {_PARAMETERS}",
     "tract_core_qmatmul": (
-        f"U[n, k], U[k, c], 0, axes = [0, 1, 0, 1, 0, 1], {_GRIDS}, output_type = 'u8'"
+        f"U[n, k], U[k, c], 0, axes = [0, 1, 0, 1, 0, 1], {_PARAMETERS}, output_type = 'u8'"
     ),
     "tract_core_einsum_q": (
-        f"[U[n, k], U[k, c]], expr = 'ak,kb,,,,,,,->ab', acc = 'i32', output = 'u8', {_GRIDS}"
+        f"[U[n, k], U[k, c]], expr = 'ak,kb,,,,,,,->ab', acc = 'i32', output = 'u8', {_PARAMETERS}"
     ),
     "tract_core_submodel": "F[2], label = 'inner'",
     "tract_onnx_lrn": "F[n, c, w], size = 3",

@@ -2,6 +2,7 @@
 
 import random
 import re
+from collections import Counter
 
 import numpy as np
 import pytest
@@ -24,7 +25,7 @@ TRIALS = settings().max_examples // 5
 DTYPES = {"F": "f4", "I": "i4", "B": "?", "U": "u1"}
 
 
-def sound_call(name):
+def valid_call(name):
     operands = [p for p in OPERATIONS[name][1].signature.operands if p.required]
     return CALLS.get(name) or f"{name}({', '.join(['F[n, c]'] * len(operands))})"
 
@@ -59,7 +60,7 @@ def varied(rng, signature, call):
 
 
 def generate(rng, name, wild):
-    """A model around one call, and inputs. A `wild` call may well be unsound."""
+    """A model around one call, and inputs. A `wild` call may well be invalid."""
     registry, operation = OPERATIONS[name]
     extents, inputs, values = {e: rng.randint(1, 3) for e in "nckw"}, {}, np.random.default_rng(0)
     is_tract = name.startswith("tract_") or rng.random() < 0.5
@@ -74,7 +75,7 @@ def generate(rng, name, wild):
         inputs[f"x{len(inputs)}"] = np.asarray(items).astype(dtype)
         return f"x{len(inputs) - 1}"
 
-    call = re.sub(r"\{(.*?)\}", lambda match: str(eval(match[1], extents)), sound_call(name))
+    call = re.sub(r"\{(.*?)\}", lambda match: str(eval(match[1], extents)), valid_call(name))
     call = re.sub(r"\b([FIBU])\[(.*?)\]", declare, call)
     signature = operation.signature
     call = varied(rng, signature, call) if wild else call
@@ -98,6 +99,7 @@ def load(text):
 
 
 def verify(text, inputs, must_run):
+    """Counts the comparisons made: with fixed shapes, and with symbols."""
     try:
         model = load(text)
         inputs = inputs or {n: np.ones(f.shape, f.dtype) for n, f in model.inputs.items()}
@@ -105,7 +107,7 @@ def verify(text, inputs, must_run):
     except nnefkit.Error:
         if must_run:
             raise
-        return
+        return Counter()
     for name, fact in model.outputs.items():
         extents = zip(results[name].shape, fact.shape, strict=True)
         assert all(a == b for a, b in extents if isinstance(b, int))  # others depend on the data
@@ -115,8 +117,8 @@ def verify(text, inputs, must_run):
     assert_same(flat.run(inputs, reference=True), results, 0, 0)
     rough = any(array.dtype == np.float16 for array in [*inputs.values(), *results.values()])
     assert_same(model.run(inputs), results, *[2e-2 if rough else 1e-4] * 2)
-    if model.dialect == "tract":
-        verify_with_symbols(text, inputs, results)
+    with_symbols = model.dialect == "tract" and verify_with_symbols(text, inputs, results)
+    return Counter(fixed=1, symbolic=with_symbols)
 
 
 def verify_with_symbols(text, inputs, results):
@@ -127,17 +129,28 @@ def verify_with_symbols(text, inputs, results):
     try:
         actual = load(text).flatten().run(inputs, reference=True)
     except nnefkit.Error:
-        return
+        return False
     assert_same(actual, results, 0, 0)
+    return True
 
 
 @pytest.mark.parametrize("name", sorted(OPERATIONS))
 def test_a_call_is_refused_or_survives_dumping_and_fits_its_shape_rule(name):
-    rng = random.Random(name)
+    rng, compared = random.Random(name), Counter()
     for trial in range(TRIALS):
         text, inputs = generate(rng, name, wild=trial > 1)
         try:
-            verify(text, inputs, must_run=trial <= 1)
+            compared += verify(text, inputs, must_run=trial <= 1)
         except Exception as error:
             error.add_note(text)
             raise
+    assert compared["fixed"] >= 2
+
+
+def test_most_operations_are_really_compared_with_symbolic_extents():
+    compared = set()
+    for name in sorted(OPERATIONS):
+        text, inputs = generate(random.Random(name), name, wild=False)
+        if verify(text.replace(KHRONOS, TRACT), inputs, must_run=False)["symbolic"]:
+            compared.add(name)
+    assert len(compared) >= 0.9 * len(OPERATIONS), sorted(OPERATIONS.keys() - compared)

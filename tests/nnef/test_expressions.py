@@ -1,4 +1,4 @@
-"""The expression language, judged by the peer whose dialect it is wherever that peer can."""
+"""The expression language, judged by the target whose dialect it is wherever that peer can."""
 
 import nnef
 import numpy as np

@@ -5,7 +5,7 @@ import pytest
 import nnefkit
 from nnefkit.nnef.builder import Names
 from nnefkit.nnef.patterns import either, match, op
-from nnefkit.nnef.rewriting import Declined, Legalizer, Rule, rewrite
+from nnefkit.nnef.rewriting import Declined, Rewriter, Rule, rewrite
 from nnefkit.registry.standard.binary import MUL, SUB
 from nnefkit.registry.standard.reductions import SumReduce
 from nnefkit.registry.standard.unary import NEG
@@ -38,13 +38,13 @@ def test_a_pass_applies_the_first_rule_that_does_not_decline_and_leaves_its_inpu
     ]
 
 
-def test_only_the_legalizer_offers_what_a_rule_builds_to_the_rules():
+def test_only_a_repeating_pass_offers_what_a_rule_builds_to_the_rules():
     graph = graph_of("y = abs(x);")
-    legalizer = Legalizer(graph, [TO_SUB, TO_NEG], graph.library)
+    rewriter = Rewriter(graph, [TO_SUB, TO_NEG], graph.library)
     assert calls(rewrite(graph, [TO_SUB, TO_NEG]).graph) == ["neg"]
-    result = legalizer.run()
+    result = rewriter.run()
     assert calls(result) == ["sub"] and result.outputs[0].name == "y"
-    assert [change.rule for change in legalizer.changes] == [TO_NEG, TO_SUB]
+    assert [outcome.rule for outcome in rewriter.outcomes] == [TO_NEG.name, TO_SUB.name]
 
 
 def test_a_rule_cannot_change_a_shape():
@@ -56,10 +56,10 @@ def test_a_rule_cannot_change_a_shape():
     with pytest.raises(nnefkit.Error, match="the rule sum would turn"):
         rewrite(graph, rules[:1])
     with pytest.raises(nnefkit.Error, match="the rule sum would turn"):
-        Legalizer(graph, rules[:1], graph.library).run()
-    tolerant = Legalizer(graph, rules, graph.library, tolerant=True)
+        Rewriter(graph, rules[:1], graph.library).run()
+    tolerant = Rewriter(graph, rules, graph.library, tolerant=True)
     tolerant.run()
-    assert [change.error.line for change in tolerant.changes] == [7, 7]
+    assert [change.error.line for change in tolerant.outcomes if change.error] == [7, 7]
 
 
 @pytest.mark.parametrize(

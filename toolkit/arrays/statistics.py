@@ -77,7 +77,7 @@ class Distance:
 
 @frozen
 class Statistics:
-    """Of the finite items; the bounds and moments are None without any."""
+    """Statistics of a tensor's finite items; the bounds and moments are None without any."""
 
     least: float | None
     greatest: float | None

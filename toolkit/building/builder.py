@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from nnefkit.building.evaluator import Evaluator
+from nnefkit.building.evaluator import LineEvaluator
 from nnefkit.building.handles import Handle
 from nnefkit.editing.python_values import (
     CallWriter,
@@ -19,21 +19,27 @@ from nnefkit.editing.python_values import (
     variable_statement,
 )
 from nnefkit.grammar.errors import Error, Note, require
-from nnefkit.grammar.literals import spell_name
-from nnefkit.model import Model, checked_dialect, open_files
+from nnefkit.grammar.limits import deep_recursion
+from nnefkit.model import Model, open_files
 from nnefkit.nnef import dims
 from nnefkit.nnef.blobs import Blob
-from nnefkit.nnef.dumper.extensions import TRACT_MARKER
-from nnefkit.nnef.dumper.statements import INDENT
-from nnefkit.nnef.facts import FLOAT32, Array, Dialect, Fact, dtype_named
+from nnefkit.nnef.dialect import (
+    EXPRESSIONS_EXTENSION,
+    FRAGMENTS_EXTENSION,
+    KHRONOS,
+    REGISTRY_EXTENSION,
+    SYMBOL_EXTENSION,
+    TRACT,
+    TRACT_CORE,
+    dialect_of,
+)
+from nnefkit.nnef.dumper.calls import format_model
+from nnefkit.nnef.facts import FLOAT32, Array, Fact
 from nnefkit.nnef.files import GRAPH, Files, label_path, loose_name
 from nnefkit.nnef.files.tensor_file import encode
-from nnefkit.nnef.text_model import REGISTRY_EXTENSION, SYMBOL_EXTENSION, TRACT_PREFIX, dialect_of
 from nnefkit.nnef.values import leaves
 from nnefkit.registry.catalogue import Catalogue
 from nnefkit.registry.registry import Registry
-
-_FRAGMENT_EXTENSIONS = ["KHR_enable_fragment_definitions", "KHR_enable_operator_expressions"]
 
 
 class GraphBuilder:
@@ -43,17 +49,18 @@ class GraphBuilder:
     leaves the graph as it was. `fragments` is NNEF text whose fragments become methods too.
     """
 
+    @deep_recursion
     def __init__(
         self,
         name: str = "network",
-        dialect: Dialect = "khronos",
+        dialect: str = "khronos",
         fragments: str = "",
         registries: Iterable[Registry] = (),
     ) -> None:
         self._name, self._fragments = name, fragments.strip()
-        self._library = Catalogue(checked_dialect(dialect), registries)
-        self._evaluator = Evaluator(self._fragments, self._library)
-        if dialect == "khronos" and dialect_of(self._evaluator.document) == "tract":
+        self._library = Catalogue(dialect, registries)
+        self._evaluator = LineEvaluator(self._fragments, self._library)
+        if self._library.dialect is KHRONOS and dialect_of(self._evaluator.document) is TRACT:
             raise Error("these fragments need dialect='tract'", "usage")
         self._lines: list[str] = []
         self._inputs: list[str] = []
@@ -63,11 +70,13 @@ class GraphBuilder:
         """Declare an input. In tract's dialect, an extent may be the name of a symbol."""
         dialect, fact = self._library.dialect, _input_fact(shape, dtype)
         symbols = dims.symbols_in(fact.shape)
-        if dialect == "khronos" and (symbols or fact.dtype != dtype_named(fact.type_name, dialect)):
+        if not dialect.has_tract_extensions and (
+            symbols or fact.dtype != dialect.dtype(fact.type_name)
+        ):
             raise Error(f"an input that is {fact} needs dialect='tract'", "usage")
         for symbol in sorted(symbols - self._evaluator.symbols.keys()):
             self._evaluator.symbols[self._unused(symbol)] = dims.symbol(symbol)
-        callee, keywords = external_call(fact, dialect)
+        callee, keywords = external_call(fact, self._library)
         handle: Handle = self.call(callee, name=name, **keywords)
         return handle
 
@@ -77,11 +86,12 @@ class GraphBuilder:
             self._store(self._unused(name), as_array(array, name), label or name)
         return self._handle(name)
 
+    @deep_recursion
     def call(
         self, operation: str, /, *operands: Any, name: str | Sequence[str] = "", **keywords: Any
     ) -> Any:
         """Add a statement. Gives a handle, or a tuple or list of them for several results."""
-        if operation.startswith(TRACT_PREFIX) and self._library.dialect == "khronos":
+        if self._library.dialect.lacks(operation):
             raise Error(f"{operation} needs dialect='tract'", "usage")
         handles = [h for h in leaves([*operands, *keywords.values()]) if isinstance(h, Handle)]
         if any(handle.builder is not self for handle in handles):
@@ -99,9 +109,9 @@ class GraphBuilder:
             signature = self._evaluator.signature_of_callee(operation)
             dtypes = [handle.dtype for handle in handles]
             writer = CallWriter(signature, store, lambda: dtypes, self._library.dialect)
-            call = writer.call(operation, operands, keywords)
+            call = writer.call(operands, keywords)
             names = given or [stem]
-            if writer.target(names) != stem or len(signature.results) > 1:
+            if len(signature.results) > 1 or signature.results[0].type.kind == "array":
                 count = self._evaluator.count_results(call)
                 if len(names) == 1 < count:
                     names = [self._fresh(f"{stem}_{index}") for index in range(count)]
@@ -129,11 +139,10 @@ class GraphBuilder:
             else:
                 renames[handle.name] = new
                 names.append(handle.name)
-        inputs, results = ", ".join(self._inputs), ", ".join(names)
-        heading = f"graph {spell_name(self._name)}({inputs}) -> ({results})"
-        body = "\n".join([heading, "{", *(INDENT + line for line in lines), "}\n"])
-        parts = ["version 1.0;", "\n".join(self._extensions()), self._fragments, body]
-        files = Files("", self._evaluator.blobs).changed({GRAPH: "\n\n".join(filter(None, parts))})
+        text = format_model(
+            self._extensions(), [self._fragments], self._name, self._inputs, names, lines
+        )
+        files = Files("", self._evaluator.blobs).changed({GRAPH: text})
         model = open_files(files, self._library.dialect, self._library.own)
         return model.edit().rename(renames).finish()
 
@@ -146,14 +155,16 @@ class GraphBuilder:
         return [*super().__dir__(), *self._evaluator.fragments, *self._library.names()]
 
     def _extensions(self) -> list[str]:
-        evaluator, is_tract = self._evaluator, self._library.dialect == "tract"
-        registries = {name for name in evaluator.registries if name}
+        evaluator, is_tract = self._evaluator, self._library.dialect.has_tract_extensions
+        registries = {name for name in evaluator.callee_table.registries if name}
         if is_tract:
-            registries.add(TRACT_MARKER)
-        lines = _FRAGMENT_EXTENSIONS * (bool(self._fragments) and not is_tract)
+            registries.add(TRACT_CORE)
+        lines = (
+            [FRAGMENTS_EXTENSION, EXPRESSIONS_EXTENSION] if self._fragments and not is_tract else []
+        )
         lines += [f"{REGISTRY_EXTENSION} {name}" for name in sorted(registries)]
         lines += [f"{SYMBOL_EXTENSION} {name}" for name in sorted(evaluator.symbols)]
-        return [f"extension {line};" for line in lines]
+        return lines
 
     def _add(self, line: str) -> None:
         self._evaluator.run(line)
@@ -179,7 +190,7 @@ class GraphBuilder:
         return name
 
     def _fresh(self, stem: str, numbered: bool = False) -> str:
-        name = stem = stem.removeprefix(f"{TRACT_MARKER}_")
+        name = stem = stem.removeprefix(f"{TRACT_CORE}_")
         while numbered and name == stem or self._is_taken(name):
             self._counts[stem] = self._counts.get(stem, 0) + 1
             name = f"{stem}_{self._counts[stem]}"

@@ -7,30 +7,31 @@ from nnefkit.grammar.source import Source
 from nnefkit.nnef.blobs import Blob
 from nnefkit.nnef.deserializer.budget import Budget
 from nnefkit.nnef.deserializer.expressions import Scope
-from nnefkit.nnef.deserializer.statements import Statements
+from nnefkit.nnef.deserializer.statements import Evaluator
 from nnefkit.nnef.files import label_path
 from nnefkit.nnef.files.tensor_file import Weight
-from nnefkit.nnef.graph import Graph, flat
+from nnefkit.nnef.graph import flat
+from nnefkit.nnef.index import Index
 from nnefkit.nnef.signatures import Signature
 from nnefkit.registry.catalogue import Catalogue
 
 
-class Evaluator(Statements):
-    """Evaluates one statement after another, as loading their text will."""
+class LineEvaluator(Evaluator):
+    """An evaluator that takes one statement after another, as loading their text will."""
 
     def __init__(self, fragments: str, library: Catalogue) -> None:
         document = parse(
             Source("<fragments>", f"version 1.0; {fragments}\ngraph g() -> (y) {{ y = 0; }}")
         )
-        super().__init__(document, library, Budget(fragments))
-        self.surroundings = self
+        super().__init__(Index(document, library))
         self.callees = frozenset(["update"])  # it may yet be called, so no variable is constant
         self.names = Scope({})
         self.blobs: dict[str, Blob] = {}
         self.paths: dict[str, None] = {}
 
     def signature_of_callee(self, name: str) -> Signature:
-        return self.signature(name) if name in self.fragments else self.operation(name).signature
+        table = self.callee_table
+        return table.fragment(name) if name in self.fragments else table.operation(name).signature
 
     def run(self, line: str) -> None:
         self.assign(self._parsed(line), self.names, naming=True)
@@ -43,12 +44,6 @@ class Evaluator(Statements):
     def weight(self, label: str) -> Weight | None:
         blob = self.blobs.get(label_path(label))
         return Weight.open(blob) if blob else None
-
-    def fragment(self, name: str) -> Signature:
-        return self.signature(name)
-
-    def submodel(self, label: str) -> Graph:
-        raise Error("a graph built from Python cannot hold a submodel", "unsupported")
 
     def _parsed(self, line: str) -> syntax.Assignment:
         self.budget = Budget(line)

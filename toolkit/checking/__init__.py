@@ -1,4 +1,4 @@
-"""Finds every independent fault of a model, and what deserves a warning."""
+"""Finds every independent error of a model, and what deserves a warning."""
 
 import os
 from collections.abc import Iterable
@@ -8,15 +8,16 @@ from attrs import define, evolve
 
 from nnefkit.checking import extensions, repeats, unreached, unused
 from nnefkit.grammar import syntax
-from nnefkit.grammar.errors import Diagnostic, Error, require
-from nnefkit.grammar.parser import collector_paused, parse_leniently, parse_quantization_leniently
+from nnefkit.grammar.errors import Diagnostic, Error
+from nnefkit.grammar.limits import building_trees
+from nnefkit.grammar.parser import parse_leniently, parse_quantization_leniently
 from nnefkit.grammar.source import Source
 from nnefkit.nnef.deserializer.model import Elaboration, elaborate
-from nnefkit.nnef.facts import Dialect
+from nnefkit.nnef.dialect import dialect_named, dialect_of
 from nnefkit.nnef.files import GRAPH, QUANT, Files, decode
 from nnefkit.nnef.files.folders import StrPath, read_files
-from nnefkit.nnef.index import Resolution, resolve
-from nnefkit.nnef.text_model import TextModel, dialect_of
+from nnefkit.nnef.index import Resolution
+from nnefkit.nnef.text_model import TextModel
 from nnefkit.registry.catalogue import Catalogue
 from nnefkit.registry.registry import Registry
 
@@ -26,7 +27,7 @@ if TYPE_CHECKING:
 
 @define
 class Analysis:
-    """All that is known of a text, however faulty. `elaboration` holds its sound statements."""
+    """All that is known of a text, however invalid. `elaboration` holds its valid statements."""
 
     model: TextModel
     elaboration: Elaboration
@@ -41,19 +42,17 @@ class Analysis:
 def check(
     model: "StrPath | Model",
     *,
-    dialect: Dialect | None = None,
+    dialect: str | None = None,
     weights: bool = True,
-    target: Dialect | None = None,
+    target: str | None = None,
     registries: Iterable[Registry] = (),
 ) -> list[Diagnostic]:
     """The errors and warnings of a model or a path, in the order of the text.
 
     Without `weights`, tensor files are not looked at. With `target`, there is also a warning for
-    each statement that this peer would refuse or compute differently.
+    each statement that this target would refuse or compute differently.
     """
-    for name in (dialect, target):
-        known = name in (None, "khronos", "tract")
-        require(known, f"a dialect is 'khronos' or 'tract', not {name!r}", "usage")
+    dialect, target = (None if name is None else dialect_named(name) for name in (dialect, target))
     try:
         if isinstance(model, str | os.PathLike):
             files = read_files(model)
@@ -72,56 +71,56 @@ def analyse(
     source: Source,
     files: Files | None = None,
     *,
-    dialect: Dialect | None = None,
+    dialect: str | None = None,
     weights: bool = True,
-    target: Dialect | None = None,
+    target: str | None = None,
     registries: Iterable[Registry] = (),
 ) -> Analysis:
-    """Check a text, saved or not, in place of the graph among `files`. No fault in it raises."""
-    with collector_paused():
+    """Check a text, saved or not, in place of the graph among `files`. No error in it raises."""
+    with building_trees():
         document, found = _parse(source)
         library = Catalogue(dialect or dialect_of(document), registries)
         model = TextModel(document, files or Files("", {}), library)
         found += _read_quantization(model)
         elaboration = elaborate(model, "required" if weights and files else "ignored")
-        resolutions = resolve(document)
+        resolutions = model.index.resolutions
         found += elaboration.diagnostics
         if not any(diagnostic.code == "limit" for diagnostic in found):
-            found += unreached.faults(model, elaboration, resolutions)
+            found += unreached.errors(model, elaboration)
         errors = {diagnostic.code for diagnostic in found if diagnostic.severity == "error"}
         found += extensions.unknown(document)
-        if library.dialect == "khronos" and target is None:
+        if library.dialect.checks_declarations and target is None:
             found += extensions.missing(document, resolutions)
-        found += unused.warnings(model, elaboration, resolutions, errors, weights)
+        found += unused.warnings(model, elaboration, errors, weights)
         if target and not errors and all(diagnostic.code != "unchecked" for diagnostic in found):
             found += _portability(model, elaboration, target)
-        return Analysis(model, elaboration, resolutions, repeats.stemmed(_ordered(found, source)))
+        return Analysis(model, elaboration, resolutions, repeats.capped(_ordered(found, source)))
 
 
 def _parse(source: Source) -> tuple[syntax.Document, list[Diagnostic]]:
     """Nothing of a text is looked at further if it is past a limit or in another language."""
     try:
-        document, faults = parse_leniently(source)
+        document, errors = parse_leniently(source)
     except Error as error:
-        faults = [error.diagnostic]
+        errors = [error.diagnostic]
     else:
-        if not any(fault.code == "unsupported-version" for fault in faults):
-            return document, faults
-    return syntax.Document(source, None, [], [], None, [], [], frozenset()), faults
+        if not any(problem.code == "unsupported-version" for problem in errors):
+            return document, errors
+    return syntax.Document(source, None, [], [], None, [], [], frozenset()), errors
 
 
 def _read_quantization(model: TextModel) -> list[Diagnostic]:
-    """Give the model the entries that can be parsed, and return the faults of the others."""
-    model.quantization, faults = None, list[Diagnostic]()
+    """Give the model the entries that can be parsed, and return the errors of the others."""
+    model.quantization, errors = None, list[Diagnostic]()
     try:
         if source := model.files.source(QUANT):
-            model.quantization, faults = parse_quantization_leniently(source)
+            model.quantization, errors = parse_quantization_leniently(source)
     except Error as error:
-        faults = [error.diagnostic]
-    return faults
+        errors = [error.diagnostic]
+    return errors
 
 
-def _portability(model: TextModel, elaboration: Elaboration, target: Dialect) -> list[Diagnostic]:
+def _portability(model: TextModel, elaboration: Elaboration, target: str) -> list[Diagnostic]:
     from nnefkit.conversion import portability  # slow to import, and seldom wanted
 
     try:

@@ -9,20 +9,20 @@ from nnefkit.grammar import syntax
 from nnefkit.grammar.edits import extension_fix
 from nnefkit.grammar.errors import Diagnostic, Fix
 from nnefkit.grammar.suggestions import misspelt
-from nnefkit.nnef.index import Resolution
-from nnefkit.nnef.text_model import (
+from nnefkit.nnef.dialect import (
     ASSERT_EXTENSION,
+    EXPRESSIONS_EXTENSION,
+    FRAGMENTS_EXTENSION,
     REGISTRY_EXTENSION,
     SYMBOL_EXTENSION,
     registry_line,
 )
+from nnefkit.nnef.index import Resolution
 from nnefkit.registry.catalogue import BUILT_IN
 
-FRAGMENTS = "KHR_enable_fragment_definitions"
-EXPRESSIONS = "KHR_enable_operator_expressions"
 _KNOWN = (
-    FRAGMENTS,
-    EXPRESSIONS,
+    FRAGMENTS_EXTENSION,
+    EXPRESSIONS_EXTENSION,
     REGISTRY_EXTENSION,
     SYMBOL_EXTENSION,
     ASSERT_EXTENSION,
@@ -53,8 +53,11 @@ def missing(document: syntax.Document, resolutions: list[Resolution]) -> Iterato
     named = {name for extension in document.extensions for name in _names(extension)}
     operators = (node for found in resolutions for node in found.operators)
     first_uses = {
-        FRAGMENTS: ("fragments", next((fragment.name for fragment in document.fragments), None)),
-        EXPRESSIONS: ("operators", next(filter(_is_expression, operators), None)),
+        FRAGMENTS_EXTENSION: (
+            "fragments",
+            next((fragment.name for fragment in document.fragments), None),
+        ),
+        EXPRESSIONS_EXTENSION: ("operators", next(filter(_is_expression, operators), None)),
     }
     for name, (feature, place) in first_uses.items():
         if place and name not in named:

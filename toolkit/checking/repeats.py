@@ -20,8 +20,8 @@ _REST = {
 }
 
 
-def stemmed(diagnostics: list[Diagnostic]) -> list[Diagnostic]:
-    """Of the kinds that come in floods, the first few; the last of those counts the others."""
+def capped(diagnostics: list[Diagnostic]) -> list[Diagnostic]:
+    """Of the kinds that tend to repeat, the first few; the last of those counts the others."""
     total, seen = Counter(map(_kind, diagnostics)), Counter[str]()
     kept = []
     for diagnostic in diagnostics:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import click
 
 from nnefkit.grammar.errors import Diagnostic, printable
-from nnefkit.grammar.recovery import MOST_ERRORS
+from nnefkit.grammar.limits import MOST_ERRORS
 
 _COLOURS = {"error": "red", "warning": "yellow", "note": "cyan"}
 
@@ -37,8 +37,10 @@ def as_github(diagnostics: Sequence[Diagnostic]) -> str:
 
 def summary(diagnostics: Sequence[Diagnostic]) -> str:
     counts = {kind: sum(d.severity == kind for d in diagnostics) for kind in ("error", "warning")}
-    parts = [f"{count} {kind}{'s' * (count != 1)}" for kind, count in counts.items() if count]
-    parts += ["and there may be more"] * (counts["error"] >= MOST_ERRORS)
+    parts = [
+        f"{count} {kind}{'' if count == 1 else 's'}" for kind, count in counts.items() if count
+    ]
+    parts += ["and there may be more"] if counts["error"] >= MOST_ERRORS else []
     return ", ".join(parts) or "no errors, no warnings"
 
 

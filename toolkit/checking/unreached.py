@@ -1,6 +1,6 @@
-"""Faults in text that evaluation never reached.
+"""Errors in text that evaluation never reached.
 
-That is a statement whose operand is at fault, the rest of a fragment after its first fault, a
+That is a statement whose operand is wrong, the rest of a fragment after its first error, a
 branch not taken, or a fragment never called. Names, calls and literals need no values.
 """
 
@@ -8,16 +8,14 @@ from collections.abc import Iterator
 from contextlib import suppress
 from itertools import islice
 
-from nnefkit.checking.unused import reachable
 from nnefkit.grammar import syntax
 from nnefkit.grammar.errors import Diagnostic, Error
-from nnefkit.grammar.recovery import MOST_ERRORS
+from nnefkit.grammar.limits import MOST_ERRORS
 from nnefkit.grammar.source import Span
 from nnefkit.nnef.deserializer.arguments import Argument, Coercion, match_arguments
-from nnefkit.nnef.deserializer.budget import Budget
 from nnefkit.nnef.deserializer.expressions import Poisoned, Scope
 from nnefkit.nnef.deserializer.model import Elaboration
-from nnefkit.nnef.deserializer.statements import Statements
+from nnefkit.nnef.deserializer.statements import Evaluator
 from nnefkit.nnef.index import Resolution, ends_broken
 from nnefkit.nnef.signatures import Signature
 from nnefkit.nnef.text_model import TextModel
@@ -26,40 +24,38 @@ from nnefkit.nnef.values import Value
 _LITERAL_PARTS = (syntax.Number, syntax.String, syntax.Logical, syntax.Sequence, syntax.Unary)
 
 
-def faults(
-    model: TextModel, elaboration: Elaboration, resolutions: list[Resolution]
-) -> list[Diagnostic]:
+def errors(model: TextModel, elaboration: Elaboration) -> list[Diagnostic]:
     """Those that the elaboration has not reported already."""
-    survey = _Survey(model, elaboration)
-    if not survey.strict:  # tract looks only at the fragments that it calls
-        resolutions = reachable(resolutions, model.library)
+    checker = _Checker(model, elaboration)
+    checks_all = checker.dialect.checks_declarations
+    resolutions = model.index.resolutions if checks_all else model.index.used_resolutions
     errors = sum(d.severity == "error" for d in elaboration.diagnostics)
-    found = (fault for resolution in resolutions for fault in survey.faults(resolution))
+    found = (error for resolution in resolutions for error in checker.errors(resolution))
     return list(islice(found, max(MOST_ERRORS - errors, 0)))
 
 
-class _Survey(Statements):
+class _Checker(Evaluator):
     def __init__(self, model: TextModel, elaboration: Elaboration) -> None:
-        super().__init__(model.document, model.library, Budget(model.document.source.text))
-        self.registries = set(elaboration.registries)
+        super().__init__(model.index)
+        self.callee_table.registries = set(elaboration.registries)
         self.known = {*elaboration.symbols, "inf"}
-        self.sound_calls = elaboration.sound_calls
+        self.valid_calls = elaboration.valid_calls
         self.reported = {d.span for d in elaboration.diagnostics}
 
-    def faults(self, resolution: Resolution) -> Iterator[Diagnostic]:
-        for fault in (*self._call_faults(resolution), *self._name_faults(resolution)):
-            if fault.span not in self.reported:
-                self.reported.add(fault.span)
-                yield fault
+    def errors(self, resolution: Resolution) -> Iterator[Diagnostic]:
+        for error in (*self._call_errors(resolution), *self._name_errors(resolution)):
+            if error.span not in self.reported:
+                self.reported.add(error.span)
+                yield error
 
     def operate(self, symbol: str, operands: list[Argument], span: Span, scope: Scope) -> Value:
-        raise Poisoned  # tract makes a tensor of `-[1, 2]`, and tensors are not surveyed
+        raise Poisoned  # tract makes a tensor of `-[1, 2]`, and tensors are not looked at here
 
-    def _call_faults(self, resolution: Resolution) -> Iterator[Diagnostic]:
+    def _call_errors(self, resolution: Resolution) -> Iterator[Diagnostic]:
         for call in resolution.calls:
             if len(self.diagnostics) >= MOST_ERRORS:
                 break
-            if call.start in self.sound_calls:
+            if call.start in self.valid_calls:
                 continue
             try:
                 with suppress(Poisoned):
@@ -71,20 +67,20 @@ class _Survey(Statements):
 
     def _match(self, call: syntax.Call) -> None:
         name = call.callee.name
-        if name in self.fragments:
-            signature = self.signature(name)
+        if name in self.index.fragments:
+            signature = self.callee_table.fragment(name)
         elif name in syntax.BUILT_INS:
             return
         else:
-            operation = self.operation(name, call.callee)
+            operation = self.callee_table.operation(name, call.callee)
             signature = operation.signature
-            if operation.is_input and not self.strict:
+            if operation.is_input and self.dialect.has_tract_extensions:
                 self.known.update(mention.name for mention in syntax.names_in(call))
         arguments = [
             Argument(a.name.name if a.name else None, a.value, self.span(a)) for a in call.arguments
         ]
-        matched = match_arguments(signature, arguments, self.strict, self.diagnostics.append)
-        if self.strict or name not in self.fragments:
+        matched = match_arguments(signature, arguments, self.dialect, self.diagnostics.append)
+        if self.dialect.checks_types or name not in self.index.fragments:
             self._check_literals(call, signature, matched)
 
     def _check_literals(
@@ -99,7 +95,7 @@ class _Survey(Statements):
                 self.budget.start_statement()
                 coercion.parameter(parameter, self.evaluate(written, Scope({})), argument.span)
 
-    def _name_faults(self, resolution: Resolution) -> Iterator[Diagnostic]:
+    def _name_errors(self, resolution: Resolution) -> Iterator[Diagnostic]:
         owner = resolution.owner
         unknown = (use.name for use in resolution.uses if use.definition is None)
         unreported = (

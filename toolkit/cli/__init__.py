@@ -10,6 +10,7 @@ from importlib import import_module
 import click
 
 from nnefkit.grammar.errors import Error
+from nnefkit.grammar.limits import deep_recursion
 
 COMMANDS = (
     "check",
@@ -28,7 +29,7 @@ INTERRUPTED, BROKEN_PIPE = 130, 141
 
 
 class _Commands(click.Group):
-    """Imports only the command that is run."""
+    """A group of commands that imports only the one that is run."""
 
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(COMMANDS)
@@ -40,7 +41,7 @@ class _Commands(click.Group):
         return command
 
     def invoke(self, ctx: click.Context) -> object:
-        """click would exit with 1 on a closed pipe, which here means a faulty model."""
+        """click would exit with 1 on a closed pipe, which here means an invalid model."""
         try:
             status = super().invoke(ctx)
             sys.stdout.flush()
@@ -56,10 +57,11 @@ def nnefkit() -> None:
     """Read, check, format, run, convert and review NNEF models.
 
     A model is a folder, a graph.nnef, or a .tar or .tgz archive. The exit status is 0 for success,
-    1 for a faulty model or a difference, and 2 for a wrong call.
+    1 for an invalid model or a difference, and 2 for a wrong call.
     """
 
 
+@deep_recursion
 def main() -> None:
     atexit.register(gc.freeze)  # searching a large model for cycles would hold up the exit
     if isinstance(sys.stdout, io.TextIOWrapper):

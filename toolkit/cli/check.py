@@ -6,7 +6,6 @@ import click
 
 from nnefkit.checking import check, reports
 from nnefkit.cli.options import DIALECT, reading_options
-from nnefkit.nnef.facts import Dialect
 from nnefkit.nnef.files import GRAPH, QUANT
 
 _FORMATS = {"text": reports.as_text, "json": reports.as_json, "github": reports.as_github}
@@ -34,9 +33,9 @@ def command(
     models: tuple[str, ...],
     strict: bool,
     no_weights: bool,
-    target: Dialect | None,
+    target: str | None,
     format_: str,
-    dialect: Dialect | None,
+    dialect: str | None,
 ) -> int:
     """Report every error in models, and what deserves a warning.
 
@@ -51,7 +50,7 @@ def command(
     if report := _FORMATS[format_](diagnostics):
         click.echo(report)
     if format_ == "text":
-        click.echo("\n" * bool(diagnostics) + reports.summary(diagnostics), err=True)
+        click.echo(("\n" if diagnostics else "") + reports.summary(diagnostics), err=True)
     return int(any(strict or diagnostic.severity == "error" for diagnostic in diagnostics))
 
 

@@ -6,7 +6,6 @@ from nnefkit.cli.display import progress
 from nnefkit.cli.options import DIALECT, pulse_options, reading_options, set_option
 from nnefkit.grammar.errors import printable
 from nnefkit.model import load
-from nnefkit.nnef.facts import Dialect
 from nnefkit.nnef.rewriting import Outcome
 from nnefkit.rewrites.by_name import NAMES
 
@@ -24,7 +23,7 @@ from nnefkit.rewrites.by_name import NAMES
 )
 @pulse_options
 @click.option("--flatten", is_flag=True, help="Inline fragments and spell out every argument.")
-@click.option("--to", type=DIALECT, help="Write for this peer, with the same numbers.")
+@click.option("--to", type=DIALECT, help="Write for this target, with the same numbers.")
 @reading_options
 def command(
     source: str,
@@ -34,8 +33,8 @@ def command(
     pulse: int | None,
     symbol: str | None,
     flatten: bool,
-    to: Dialect | None,
-    dialect: Dialect | None,
+    to: str | None,
+    dialect: str | None,
 ) -> None:
     """Save a model elsewhere, repacked or rewritten.
 

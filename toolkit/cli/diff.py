@@ -11,9 +11,8 @@ from nnefkit.arrays.io import named_arrays
 from nnefkit.cli.options import reading_options, set_option
 from nnefkit.git.revisions import find_files
 from nnefkit.grammar.errors import Error
-from nnefkit.grammar.parser import collector_paused
+from nnefkit.grammar.limits import building_trees
 from nnefkit.model import open_files
-from nnefkit.nnef.facts import Dialect
 from nnefkit.review import Diff
 
 EQUIVALENT, DIFFERENT, TROUBLE = range(3)
@@ -44,7 +43,7 @@ def command(
     inputs: str | None,
     seed: int,
     symbols: dict[str, int],
-    dialect: Dialect | None,
+    dialect: str | None,
 ) -> int:
     """Say what changed between two models.
 
@@ -53,7 +52,7 @@ def command(
     """
     atexit.register(gc.freeze)  # else Python's exit searches both models for cycles
     try:
-        with collector_paused():
+        with building_trees():
             models = [open_files(find_files(location), dialect) for location in (old, new)]
             result = Diff(*models)
         if run or inputs:

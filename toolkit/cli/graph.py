@@ -7,7 +7,6 @@ from nnefkit.draw.formats import as_dot, as_mermaid
 from nnefkit.draw.select import draw
 from nnefkit.git.revisions import find_files
 from nnefkit.model import open_files
-from nnefkit.nnef.facts import Dialect
 
 WRITERS = {"mermaid": as_mermaid, "dot": as_dot}
 
@@ -25,7 +24,7 @@ WRITERS = {"mermaid": as_mermaid, "dot": as_dot}
 @click.option("--distance", type=click.IntRange(min=0), default=2, help="How near, in edges.")
 @reading_options
 def command(
-    model: str, form: str, around: tuple[str, ...], distance: int, dialect: Dialect | None
+    model: str, form: str, around: tuple[str, ...], distance: int, dialect: str | None
 ) -> None:
     """Draw a model, with shapes on the edges and weights inside their operations."""
     picture = draw(open_files(find_files(model), dialect), around, distance)

@@ -14,7 +14,7 @@ from nnefkit.grammar.errors import printable
 from nnefkit.model import Model, load
 from nnefkit.nnef.deserializer.model import elaborate
 from nnefkit.nnef.dims import Dim
-from nnefkit.nnef.facts import Dialect, Fact
+from nnefkit.nnef.facts import Fact
 from nnefkit.nnef.graph import Graph
 from nnefkit.nnef.operation import Literal, Measure
 from nnefkit.nnef.values import Tensor
@@ -27,7 +27,7 @@ from nnefkit.nnef.values import Tensor
     "--format", type=click.Choice(["text", "json"]), default="text", help="The form of the output."
 )
 @reading_options
-def command(path: str, symbols: dict[str, int], format: str, dialect: Dialect | None) -> None:
+def command(path: str, symbols: dict[str, int], format: str, dialect: str | None) -> None:
     """Show a model's inputs, outputs, operations and size.
 
     Operations are counted with fragments expanded, and those of a loop's body once.
@@ -42,7 +42,7 @@ def _outline(model: Model) -> Graph:
     if not any(path.endswith(".dat") for path in model.text.files.blobs):
         guessed = elaborate(model.text, weights="ignored")
         if not any(diagnostic.code == "unchecked" for diagnostic in guessed.diagnostics):
-            return guessed.sound_graph()
+            return guessed.valid_graph()
     return model.graph
 
 

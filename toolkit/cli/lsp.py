@@ -5,16 +5,15 @@ from importlib.util import find_spec
 import click
 
 from nnefkit.cli.options import DIALECT, reading_options
-from nnefkit.nnef.facts import Dialect
 
 
 @click.command("lsp")
-@click.option("--target", type=DIALECT, help="Also warn of what this peer would get wrong.")
+@click.option("--target", type=DIALECT, help="Also warn of what this target would get wrong.")
 @click.option(
     "--stdio", is_flag=True, expose_value=False, help="The default; some editors pass it."
 )
 @reading_options
-def command(target: Dialect | None, dialect: Dialect | None) -> None:
+def command(target: str | None, dialect: str | None) -> None:
     """Serve an editor, over standard input and output.
 
     It needs the extra `lsp`. The folder editors/ has set-ups for VS Code, Neovim and Helix.

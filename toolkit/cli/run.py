@@ -13,7 +13,7 @@ from nnefkit.cli.options import pulse_options, reading_options, set_option
 from nnefkit.grammar.errors import Error, printable
 from nnefkit.grammar.suggestions import misspelt
 from nnefkit.model import Model, load
-from nnefkit.nnef.facts import Array, Dialect, Fact
+from nnefkit.nnef.facts import Array, Fact
 
 if TYPE_CHECKING:
     from nnefkit.interpreter.profile import Profile
@@ -59,7 +59,7 @@ def command(
     atol: float,
     profile: bool,
     reference: bool,
-    dialect: Dialect | None,
+    dialect: str | None,
 ) -> int:
     """Run a model, and show, save or compare its outputs.
 
@@ -164,10 +164,12 @@ def _summary(result: tuple[str, Array]) -> tuple[str, Fact, str]:
     name, array = result
     if array.size <= MOST_VALUES_SHOWN or array.dtype.kind not in "fiub":
         values = " ".join(map(str, array.flat[:MOST_VALUES_SHOWN]))
-        values += " ..." * (array.size > MOST_VALUES_SHOWN)
+        values += " ..." if array.size > MOST_VALUES_SHOWN else ""
     else:
         finite = array[np.isfinite(array)].astype(np.float64)
-        parts = [f"{array.size - finite.size:,} NaN or infinite"] * (finite.size < array.size)
+        parts = (
+            [f"{array.size - finite.size:,} NaN or infinite"] if finite.size < array.size else []
+        )
         if finite.size:
             parts.insert(0, f"{finite.min():.4g} to {finite.max():.4g}, mean {finite.mean():.4g}")
         values = "; ".join(parts)

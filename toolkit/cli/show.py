@@ -4,14 +4,13 @@ import click
 
 from nnefkit.cli.options import reading_options
 from nnefkit.git.show import show, show_for_git
-from nnefkit.nnef.facts import Dialect
 
 
 @click.command()
 @click.argument("model")
 @click.option("--textconv", is_flag=True, help="For git: describe a foreign file, and succeed.")
 @reading_options
-def command(model: str, textconv: bool, dialect: Dialect | None) -> None:
+def command(model: str, textconv: bool, dialect: str | None) -> None:
     """Print a stable text of a model or a tensor file.
 
     It holds the formatted graph, and each tensor's type, shape, digest and statistics. The text is

@@ -1,50 +1,52 @@
 """Conversion between the dialects: the same numbers in the target's own tools, or an error.
 
-Rules fit the flat graph to the peer. A statement whose nodes they leave alone keeps its text,
-unless the peer's parser would refuse or misread it.
+Rules fit the flat graph to the target. A statement whose nodes they leave alone keeps its text,
+unless the target's parser would refuse or misread it.
 """
 
 from collections.abc import Mapping
 
-from nnefkit.conversion.storage import file_mends, inlined_files
+from nnefkit.conversion.storage import file_fixes, inlined_files
 from nnefkit.conversion.targets import READERS, converted
 from nnefkit.grammar.edits import apply_edits
 from nnefkit.grammar.errors import Error
 from nnefkit.nnef.deserializer.model import elaborate
+from nnefkit.nnef.dialect import Dialect
 from nnefkit.nnef.dumper.write_back import write
-from nnefkit.nnef.facts import Dialect
 from nnefkit.nnef.files import GRAPH
 from nnefkit.nnef.graph import Graph
 from nnefkit.nnef.text_model import TextModel
 
 
 def convert_graph(graph: Graph, dialect: Dialect) -> Graph:
-    """A graph in the dialect that its peer computes alike. Raises where there is none."""
+    """A graph in the dialect that its own tool computes alike. Raises where there is none."""
     return converted(graph, dialect)[0]
 
 
 def to_dialect(text: TextModel, graph: Graph, dialect: Dialect) -> TextModel:
-    """The model as the dialect's peer reads it, given its text and the graph that this says."""
-    written = write_for_peer(text, graph, convert_graph(graph, dialect))
-    elaborate(written).sound_graph()  # a text that does not load must never be saved
+    """The model as the dialect's own tool reads it, given its text and the graph that this says."""
+    written = write_for_target(text, graph, convert_graph(graph, dialect))
+    elaborate(written).valid_graph()  # a text that does not load must never be saved
     return written
 
 
-def write_for_peer(
+def write_for_target(
     text: TextModel, old: Graph, new: Graph, fragments: Mapping[str, str | None] | None = None
 ) -> TextModel:
-    """`writing.write`, keeping only text that the peer of the new graph's dialect reads alike."""
+    """`writing.write`, keeping only text that the target of the new graph's dialect reads alike."""
     dialect = new.dialect
     reader = READERS[dialect](text, old)
-    fragments = {**dict.fromkeys(reader.fragment_objections), **(fragments or {})}
-    written = write(text, old, new, lambda s: not reader.objection(s), fragments, comments=True)
+    fragments = {**dict.fromkeys(reader.fragment_incompatibilities), **(fragments or {})}
+    written = write(
+        text, old, new, lambda s: not reader.incompatibility(s), fragments, comments=True
+    )
     changes = dict[str, str | None].fromkeys(inlined_files(written, old, new))
-    if edits := [mend.edit for mend in READERS[dialect](written, new).mends()]:
+    if edits := [fix.edit for fix in READERS[dialect](written, new).fixes()]:
         changes[GRAPH] = apply_edits(written.document.source.text, edits)
-    for path, reason, content in file_mends(written, new, dialect):
+    for path, reason, content in file_fixes(written, new, dialect):
         if content is None and path not in changes:
             raise Error(reason, "conversion", path=written.files.display(path))
         changes[path] = content
     if not changes:
         return written
-    return TextModel.parse(written.files.changed(changes), written.library, dialect)
+    return written.changed(changes)

@@ -7,11 +7,13 @@ import numpy as np
 
 from nnefkit.conversion.converter import Converter, rule
 from nnefkit.nnef import dims, patterns
+from nnefkit.nnef.dialect import Dialect
 from nnefkit.nnef.dims import Dim
-from nnefkit.nnef.facts import BOOL, Array, Dialect
-from nnefkit.nnef.graph import Graph, map_operands
+from nnefkit.nnef.facts import BOOL, Array
+from nnefkit.nnef.graph import Graph, Node, map_operands
 from nnefkit.nnef.operation import Operation
 from nnefkit.nnef.values import Tensor
+from nnefkit.registry import emit
 from nnefkit.registry.graph_quant import without_entries
 from nnefkit.registry.standard.activations import Softplus
 from nnefkit.registry.standard.binary import DIV, Select
@@ -39,14 +41,16 @@ def retag(g: Converter, op: Any, *operands: Any) -> Any:
     return g.add(op.changed(dialect=g.dialect), operands).outputs
 
 
-@rule("conv-rank-2", Filtering, purpose="the peer fails on {op} without a spatial axis")
+@rule("conv-rank-2", Filtering, purpose="the target fails on {op} without a spatial axis")
 def without_spatial_axes(g: Converter, op: Any, input: Tensor, filter: Tensor, bias: Tensor) -> Any:
     if input.fact.rank > 2:
         return None
     wider = op.changed(padding=((0, 0),))
     if isinstance(op, Deconv):
         wider = wider.changed(output_shape=(), groups=op.group_count(input.fact, filter.fact))
-    return g.squeeze(g.apply(wider, g.unsqueeze(input, 2), g.unsqueeze(filter, 2), bias), 2)
+    return emit.squeeze(
+        g, g.apply(wider, emit.unsqueeze(g, input, 2), emit.unsqueeze(g, filter, 2), bias), 2
+    )
 
 
 def expanded(g: Converter, op: Operation, *operands: Any) -> Any:
@@ -54,7 +58,7 @@ def expanded(g: Converter, op: Operation, *operands: Any) -> Any:
 
 
 stable_softplus = rule(
-    "stable-softplus", Softplus, purpose="the peer's softplus overflows to inf from 89 upward"
+    "stable-softplus", Softplus, purpose="the target's softplus overflows to inf from 89 upward"
 )(expanded)
 
 
@@ -66,27 +70,25 @@ def with_explicit_casts(g: Converter, op: Operation, *operands: Any) -> Any:
     ):
         return None
     types = iter(wanted)
-    return g.add(op, map_operands(lambda t: g.cast(t, next(types).dtype), operands)).outputs
+    return g.add(op, map_operands(lambda t: emit.cast(g, t, next(types).dtype), operands)).outputs
 
 
 def inlined(g: Converter, body: Graph, inputs: Sequence[Tensor], folder: str = "") -> list[Tensor]:
     """A body's results, built in place. A submodel's weights move out of its `folder`."""
     body = without_entries(body) if folder else body
     copies = dict(zip(body.inputs, inputs, strict=True))
-    for node in body.nodes:
+
+    def moved_out(node: Node) -> Sequence[Tensor] | None:
         op = node.op
-        if op.is_input:
-            continue
         if folder and isinstance(op, Variable):
             if op.weight is None:
                 raise g.refusal(f"the tensor file for '{op.label}' in '{folder}' is missing")
-            results: Sequence[Tensor] = [g.variable(op.run(), f"{folder}_{op.label}")]
-        elif folder and isinstance(op, Submodel):
-            operands = [copies[tensor] for tensor in node.inputs]
-            results = inlined(g, op.body, operands, f"{folder}/{op.label}")
-        else:
-            results = g.add(op, map_operands(copies.__getitem__, node.operands)).outputs
-        copies.update(zip(node.outputs, results, strict=True))
+            return [g.variable(op.run(), f"{folder}_{op.label}")]
+        if folder and isinstance(op, Submodel):
+            return inlined(g, op.body, [copies[t] for t in node.inputs], f"{folder}/{op.label}")
+        return None
+
+    g.inline(body.nodes, copies, moved_out)
     return [copies[tensor] for tensor in body.outputs]
 
 
@@ -98,10 +100,10 @@ def plain_slice(op: Slice, shape: dims.Shape, dialect: Dialect) -> Slice:
     for axis, (first, count, step) in op.ranges(shape).items():
         last = first + (count - 1) * step
         if count == 0:
-            begin, end = (0, 0) if dialect == "tract" else (1, 1) if step > 0 else (0, 0)
+            begin, end = (0, 0) if dialect.slices_upward else (1, 1) if step > 0 else (0, 0)
         elif step > 0:
             begin, end = first, last + 1
-        elif dialect == "tract":
+        elif dialect.slices_upward:
             begin, end = last, first + 1
         else:  # -1 would name the last item, so the place before the first is counted from the end
             begin, end = first, last - 1 if last != 0 else -shape[axis] - 1
@@ -146,12 +148,12 @@ def swapped_channels(g: Converter, filter: Tensor, groups: int) -> Tensor:
         return filter
     if groups == 1:
         earlier = patterns.match(g, _SWAPPED, filter)
-        return earlier["filter"] if earlier else g.transpose(filter, (1, 0))
-    grouped = g.merge_axes(filter, 0, 1, groups, rows // groups)
-    return g.merge_axes(g.transpose(grouped, (0, 2, 1)), 0, 2)
+        return earlier["filter"] if earlier else emit.transpose(g, filter, (1, 0))
+    grouped = emit.merge_axes(g, filter, 0, 1, groups, rows // groups)
+    return emit.merge_axes(g, emit.transpose(g, grouped, (0, 2, 1)), 0, 2)
 
 
-@rule("debox-normalize", Debox, purpose="the peer ignores 'normalize' of debox")
+@rule("debox-normalize", Debox, purpose="the target ignores 'normalize' of debox")
 def debox_normalize(g: Converter, op: Debox, input: Tensor) -> Tensor | None:
     if not op.normalize:
         return None

@@ -1,4 +1,4 @@
-"""Labels and tensor files, in the forms that a peer finds and reads."""
+"""Labels and tensor files, in the forms that a target finds and reads."""
 
 import re
 from collections.abc import Iterator
@@ -12,7 +12,8 @@ from nnefkit.grammar.errors import Error
 from nnefkit.grammar.literals import spell_string
 from nnefkit.grammar.source import BYTE_ORDER_MARK
 from nnefkit.nnef.blobs import Blob
-from nnefkit.nnef.facts import BOOL, FLOAT32, INT32, Array, Dialect, DType
+from nnefkit.nnef.dialect import KHRONOS, TRACT, Dialect
+from nnefkit.nnef.facts import BOOL, FLOAT32, INT32, Array, DType
 from nnefkit.nnef.files import QUANT, inner_path, label_path, loose_name, tensor_file
 from nnefkit.nnef.files.tensor_file import Weight
 from nnefkit.nnef.graph import Graph
@@ -23,18 +24,18 @@ from nnefkit.registry.graph_quant.wrappers import Quantized
 from nnefkit.registry.standard.sources import Variable
 from nnefkit.registry.tract_core.submodel import Submodel
 
-_UNFINDABLE = {"tract": re.compile(r"(\A|/)\."), "khronos": re.compile(r"""['"]""")}
+_UNFINDABLE = {TRACT: re.compile(r"(\A|/)\."), KHRONOS: re.compile(r"""['"]""")}
 _MINOR_VERSION_OFFSET = 3
 
 
-def _is_found(label: str, weight: Weight, peer: str) -> bool:
+def _is_found(label: str, weight: Weight, target: Dialect) -> bool:
     path, actual = label_path(label), weight.blob.name
-    if path != f"{label.removeprefix('/')}.dat" or _UNFINDABLE[peer].search(label):
+    if path != f"{label.removeprefix('/')}.dat" or _UNFINDABLE[target].search(label):
         return False
     return actual.endswith(path) or not loose_name(actual).endswith(loose_name(path))
 
 
-@rule("label", Variable, Quantized, purpose="the peer would not find the file of this label")
+@rule("label", Variable, Quantized, purpose="the target would not find the file of this label")
 def label(g: Converter, op: Any, *_: Any) -> Tensor | None:
     plain = unwrapped(op)
     if not isinstance(plain, Variable) or not plain.weight:
@@ -114,15 +115,15 @@ def file_for_khronos(g: Converter, op: Variable) -> Tensor | None:
     return _stored_again(g, op, items.astype(khronos_type(g, items)))
 
 
-def file_mends(
+def file_fixes(
     model: TextModel, graph: Graph, target: Dialect
 ) -> Iterator[tuple[str, str, str | None]]:
-    """Each other file that tract fails on: its path, the reason, and any text that mends it."""
-    if target != "tract":
+    """Each other file that tract fails on: its path, the reason, and any text that fixes it."""
+    if target is not TRACT:
         return
     if document := model.quantization:
         text = document.source.text
-        edits = [Edit(0, 1, "")] * text.startswith(BYTE_ORDER_MARK)
+        edits = [Edit(0, 1, "")] if text.startswith(BYTE_ORDER_MARK) else []
         for name in (entry.name for entry in document.entries):
             if not text.startswith(('"', 'i"'), name.start):
                 edits.append(Edit(name.start, name.end, spell_string(name.name, '"')))
@@ -131,7 +132,7 @@ def file_mends(
             yield QUANT, reason, apply_edits(text, edits)
     used = _used_files(model, graph)
     for path, blob in model.files.blobs.items():
-        is_loaded = path.endswith(".dat") and not _UNFINDABLE["tract"].search(path)
+        is_loaded = path.endswith(".dat") and not _UNFINDABLE[TRACT].search(path)
         if is_loaded and path not in used and not _loads_in_tract(blob):
             yield path, "tract fails on this tensor file though nothing uses it; remove it", None
 

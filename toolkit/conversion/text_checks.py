@@ -1,4 +1,4 @@
-"""Whether a peer reads a statement's text as nnefkit does. A subclass knows each parser."""
+"""Whether a target reads a statement's text as nnefkit does. A subclass knows each parser."""
 
 from collections.abc import Iterator, Sequence
 from functools import cached_property
@@ -6,29 +6,26 @@ from typing import Any
 
 from attrs import evolve, frozen
 
-from nnefkit.conversion.text_checks import Rereading
 from nnefkit.grammar import syntax
 from nnefkit.grammar.edits import Edit
 from nnefkit.grammar.errors import Error
 from nnefkit.grammar.source import BYTE_ORDER_MARK
 from nnefkit.nnef import dims
-from nnefkit.nnef.deserializer.budget import Budget
 from nnefkit.nnef.deserializer.expressions import POISON, Poisoned, Scope
-from nnefkit.nnef.deserializer.statements import Statements
-from nnefkit.nnef.dumper.write_back import fragment_names_in
-from nnefkit.nnef.facts import Dialect
+from nnefkit.nnef.deserializer.statements import Evaluator
+from nnefkit.nnef.dialect import TRACT, Dialect
 from nnefkit.nnef.graph import Graph, Node, needed_nodes
+from nnefkit.nnef.index import Index
 from nnefkit.nnef.library import Library
 from nnefkit.nnef.operation import Literal, Measure
-from nnefkit.nnef.rewriting import symbols_of
 from nnefkit.nnef.signatures import Signature
 from nnefkit.nnef.text_model import TextModel
 from nnefkit.nnef.values import Tensor
 
 
 @frozen
-class Objection:
-    """What the peer would refuse or misread. Unless `certain`, it only may, and is not reported.
+class Incompatibility:
+    """What the target would refuse or misread. Unless `certain`, it only may, and is not reported.
 
     With `even_unused`, it spoils the text though nothing calls the fragment that holds it.
     """
@@ -40,8 +37,8 @@ class Objection:
 
 
 @frozen
-class Mend:
-    """An objection to text outside the statements, and the edit that meets it."""
+class TextFix:
+    """An incompatibility in text outside the statements, and the edit that meets it."""
 
     reason: str
     edit: Edit
@@ -50,15 +47,16 @@ class Mend:
 class Owner:
     """The graph or the fragment that a statement stands in."""
 
-    def __init__(self, fragment: syntax.Fragment | None, body: syntax.Body | None) -> None:
-        self.fragment = fragment
+    def __init__(
+        self, index: Index, owner: syntax.Fragment | syntax.GraphDefinition | None
+    ) -> None:
+        self.fragment = fragment = owner if isinstance(owner, syntax.Fragment) else None
         self.kinds = {p.name.name: p.type.kind for p in fragment.parameters} if fragment else {}
-        statements = body.statements if body else []
-        self.statements = [s for s in statements if isinstance(s, syntax.Assignment)]
-        self.definitions: dict[str, list[syntax.Assignment]] = {}
-        for statement in self.statements:
-            for name in syntax.names_in(statement.target):
-                self.definitions.setdefault(name.name, []).append(statement)
+        body = owner.body if owner else None
+        self.statements, self.definitions = (
+            body.assignments if body else [],
+            index.assignments(body),
+        )
 
     def defines(self, name: str) -> bool:
         return name in self.definitions or name in self.kinds
@@ -80,36 +78,41 @@ class Reader:
     def __init__(self, model: TextModel, graph: Graph) -> None:
         self.model, self.graph = model, graph
         self.document, self.text = model.document, model.document.source.text
-        self.fragments = {f.name.name: f for f in reversed(self.document.fragments) if f.body}
-        definition = self.document.graph
-        self.top = Owner(None, definition.body if definition else None)
+        self.index, self.fragments = model.index, model.index.fragments
+        self.top = Owner(self.index, self.document.graph)
         self.changes_dialect = graph.dialect != self.target
 
-    def objection(self, statement: syntax.Assignment) -> Objection | None:
-        """The weightiest objection to a statement of the graph, or to a fragment that it needs."""
+    def incompatibility(self, statement: syntax.Assignment) -> Incompatibility | None:
+        """The most serious incompatibility in a statement of the graph, or to a fragment that it
+        needs.
+        """
         found = list(self.to_statement(statement, self.top))
-        if self.fragment_objections:
-            called = fragment_names_in(statement, self.model.library)
-            found += filter(None, map(self.fragment_objections.get, called))
-        objection = _weightiest(found)
-        if not self.changes_dialect or objection and objection.certain:
-            return objection
+        if self.fragment_incompatibilities:
+            called = self.index.callees_in(statement)
+            found += filter(None, map(self.fragment_incompatibilities.get, called))
+        incompatibility = _most_serious(found)
+        if not self.changes_dialect or incompatibility and incompatibility.certain:
+            return incompatibility
         reason = self._rereading.difference(statement)
-        return objection if reason is None else Objection(reason, statement, certain=bool(reason))
+        return (
+            incompatibility
+            if reason is None
+            else Incompatibility(reason, statement, certain=bool(reason))
+        )
 
     @cached_property
-    def fragment_objections(self) -> dict[str, Objection]:
-        """By name: a fragment's own objection, or that to one which it calls."""
+    def fragment_incompatibilities(self) -> dict[str, Incompatibility]:
+        """By name: a fragment's own incompatibility, or that to one which it calls."""
         found, callers = {}, dict[str, list[str]]()
         for fragment in self.document.fragments:
-            name, owner = fragment.name.name, Owner(fragment, fragment.body)
-            if self.target == "tract" and self.model.library.is_metadata(fragment):
+            name, owner = fragment.name.name, Owner(self.index, fragment)
+            if self.target is TRACT and self.model.library.is_metadata(fragment):
                 continue  # tract reads it in a way of its own
             own = list(self.to_fragment(fragment))
             own += [o for s in owner.statements for o in self.to_statement(s, owner)]
-            if objection := _weightiest(own):
-                found[name] = objection
-            for callee in fragment_names_in(fragment, self.model.library):
+            if incompatibility := _most_serious(own):
+                found[name] = incompatibility
+            for callee in self.index.callees_in(fragment):
                 callers.setdefault(callee, []).append(name)
         pending = list(found)
         while pending:
@@ -119,17 +122,19 @@ class Reader:
                     pending.append(caller)
         return found
 
-    def to_statement(self, statement: syntax.Assignment, owner: Owner) -> Iterator[Objection]:
+    def to_statement(self, statement: syntax.Assignment, owner: Owner) -> Iterator[Incompatibility]:
         raise NotImplementedError
 
-    def to_fragment(self, fragment: syntax.Fragment) -> Iterator[Objection]:
-        """Objections to a fragment's heading, and to its place in the text."""
+    def to_fragment(self, fragment: syntax.Fragment) -> Iterator[Incompatibility]:
+        """Incompatibilities in a fragment's heading, and to its place in the text."""
         raise NotImplementedError
 
-    def mends(self) -> Iterator[Mend]:
+    def fixes(self) -> Iterator[TextFix]:
         """What the text of graph.nnef needs outside its statements and fragments."""
         if self.text.startswith(BYTE_ORDER_MARK):
-            yield Mend("neither peer reads a byte order mark", Edit(0, 1, ""))
+            yield TextFix(
+                "neither tract nor Khronos's parser reads a byte order mark", Edit(0, 1, "")
+            )
 
     def spelling(self, node: syntax.Syntax) -> str:
         return self.text[node.start : node.end]
@@ -148,23 +153,24 @@ class Reader:
         return isinstance(value, syntax.Tuple)
 
     @cached_property
-    def _rereading(self) -> Rereading:
+    def _rereading(self) -> "Rereading":
         return Rereading(self.model, self.graph, self.target)
 
 
-def _weightiest(objections: list[Objection]) -> Objection | None:
-    return max(objections, key=lambda found: (found.certain, found.even_unused), default=None)
+def _most_serious(incompatibilities: list[Incompatibility]) -> Incompatibility | None:
+    return max(
+        incompatibilities, key=lambda found: (found.certain, found.even_unused), default=None
+    )
 
 
-class Rereading(Statements):
-    """Each statement is evaluated on the tensors that the graph has for the names in it."""
+class Rereading(Evaluator):
+    """An evaluator of single statements in the other dialect, on the tensors of the graph."""
 
     def __init__(self, model: TextModel, graph: Graph, dialect: Dialect) -> None:
         document = model.document
-        super().__init__(document, model.library.in_dialect(dialect), Budget(document.source.text))
-        self.surroundings, self.callees = self, document.callees
+        super().__init__(Index(document, model.library.in_dialect(dialect)))
         self.graph = graph
-        self.symbols = {name: dims.symbol(name) for name in symbols_of(graph)}
+        self.symbols = {name: dims.symbol(name) for name in graph.symbols()}
         self._indices = {statement.start: i for i, statement in enumerate(document.statements)}
         self._nodes: dict[int | None, list[Node]] = {}
         for node in graph.nodes:
@@ -196,15 +202,6 @@ class Rereading(Statements):
         if all(isinstance(node.op, Literal) for node in (*before, *after)):
             return ""  # a named value: whether that matters depends on its readers
         return f"this statement means something else in the {self.builder.dialect} dialect"
-
-    def weight(self, label: str) -> None:
-        return None
-
-    def fragment(self, name: str) -> Signature:
-        return self.signature(name)
-
-    def submodel(self, label: str) -> Graph:
-        raise Error("there are no submodels", "unsupported")
 
 
 def _outline(nodes: Sequence[Node], library: Library) -> list[Any]:

@@ -72,11 +72,11 @@ def as_dot(picture: Picture) -> str:
     for key, box in picture.boxes.items():
         title, *rest = map(_dot_text, box.lines)
         label, (fill, stroke) = "<br/>".join([f"<b>{title} </b>", *rest]), _COLOURS[box.style]
-        corners = ', style="filled,rounded"' * box.is_round
+        corners = ', style="filled,rounded"' if box.is_round else ""
         lines.append(f'  {key} [label=<{label}>, fillcolor="{fill}", color="{stroke}"{corners}];')
     for arrow in picture.arrows:
-        settings = [f"label=< {_dot_text(arrow.label)}>"] * bool(arrow.label)
-        settings += ["style=dashed"] * arrow.is_gone
+        settings = [f"label=< {_dot_text(arrow.label)}>"] if arrow.label else []
+        settings += ["style=dashed"] if arrow.is_gone else []
         lines.append(f"  {arrow.source} -> {arrow.target} [{', '.join(settings)}];")
     return "\n".join([*lines, "}"])
 

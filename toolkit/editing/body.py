@@ -13,12 +13,15 @@ Definition = tuple[int, str]
 
 
 class Body:
-    """tract's dialect lets a name be assigned again, so a use means the latest assignment."""
+    """The statements of a graph, and what each reads.
+
+    tract's dialect lets a name be assigned again, so a use means the latest assignment.
+    """
 
     def __init__(self, resolution: Resolution) -> None:
         assert isinstance(resolution.owner, syntax.GraphDefinition)
         self.graph = graph = resolution.owner
-        self.statements = [s for s in graph.body.statements if isinstance(s, syntax.Assignment)]
+        self.statements = graph.body.assignments
         self.loop_variables = resolution.loop_variables
         self.words = {name.name for name in (*graph.inputs, *graph.outputs)} | self.loop_variables
         self.words.update(name.name for name in resolution.definitions)

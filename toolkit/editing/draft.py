@@ -9,26 +9,29 @@ from nnefkit.editing.body import Body, Definition
 from nnefkit.editing.python_values import CallWriter, checked_name, variable_statement
 from nnefkit.editing.variables import Variables
 from nnefkit.grammar import syntax
-from nnefkit.grammar.edits import Edit, apply_edits, line_end, removal
+from nnefkit.grammar.edits import Edit, add_extensions, apply_edits, line_end, removal
 from nnefkit.grammar.errors import Error
+from nnefkit.grammar.limits import deep_recursion
 from nnefkit.grammar.literals import PLAIN_NAME, spell_string
 from nnefkit.grammar.source import Source
 from nnefkit.grammar.suggestions import misspelt
 from nnefkit.nnef.blobs import Blob
 from nnefkit.nnef.builder import Names
-from nnefkit.nnef.deserializer.callees import signature_of
-from nnefkit.nnef.deserializer.model import elaborate
+from nnefkit.nnef.deserializer.model import Elaboration, elaborate
+from nnefkit.nnef.dialect import REGISTRY_EXTENSION
 from nnefkit.nnef.facts import Array, DType, Fact
 from nnefkit.nnef.files import GRAPH, QUANT, label_path, loose_name, paths_named_in
 from nnefkit.nnef.files.tensor_file import encode
-from nnefkit.nnef.index import Resolution, assigned_names, resolve, sharing_entries
-from nnefkit.nnef.signatures import Signature
-from nnefkit.nnef.text_model import REGISTRY_EXTENSION, TRACT_PREFIX, TextModel
+from nnefkit.nnef.index import assigned_names
+from nnefkit.nnef.text_model import TextModel
 
 
 @define(slots=False)
 class Draft:
-    """Collects changes to `model` that do not depend on each other; `result` makes them all."""
+    """A set of pending edits.
+
+    It collects changes to `model` that do not depend on each other; `result` makes them all.
+    """
 
     model: TextModel
     edits: list[Edit] = field(factory=list)
@@ -43,12 +46,8 @@ class Draft:
         return self.model.document.source
 
     @cached_property
-    def resolutions(self) -> list[Resolution]:
-        return resolve(self.model.document)
-
-    @cached_property
     def body(self) -> Body:
-        return Body(self.resolutions[-1])
+        return Body(self.model.index.resolutions[-1])
 
     @cached_property
     def variables(self) -> Variables:
@@ -73,18 +72,9 @@ class Draft:
         return name
 
     def fact(self, definition: Definition) -> Fact | None:
-        """None where a fault hides it."""
-        return self._facts.get(self.body.targets[definition].start)
-
-    def signature(self, callee: str) -> Signature | None:
-        document = self.model.document
-        for fragment in document.fragments:
-            if fragment.name.name == callee and (
-                fragment.body or not self.model.library.find(callee)
-            ):
-                return signature_of(fragment, document, lambda default: None)
-        found = self.model.library.find(callee)
-        return found.signature if found else None
+        """None where an error hides it."""
+        tensors = self._elaboration.tensors_at(self.body.targets[definition].start)
+        return tensors[-1].fact if tensors else None
 
     def writer(
         self, callee: str, stem: str, operands: list[Definition], declarations: list[str]
@@ -102,19 +92,20 @@ class Draft:
         def neighbours() -> list[DType]:
             return [fact.dtype for fact in map(self.fact, operands) if fact]
 
-        return CallWriter(self.signature(callee), store, neighbours, self.model.library.dialect)
+        return CallWriter(
+            self.model.index.signature(callee), store, neighbours, self.model.library.dialect
+        )
 
     def store(self, path: str, array: Array, quantized: bool = False) -> None:
         self.files.append((path, Blob(self.model.files.display(path), encode(array, quantized))))
 
     def enable(self, callee: str) -> None:
         """Add the extension line that an operation needs. Raises if there is no such operation."""
-        document, library = self.model.document, self.model.library
-        fragments = [fragment.name.name for fragment in document.fragments]
-        if self.signature(callee) is None:
+        fragments, library = self.model.index.declared, self.model.library
+        if self.model.index.signature(callee) is None:
             known = [*fragments, *library.names()]
             raise misspelt(f"there is no operation '{callee}'", "unknown-operation", callee, known)
-        if callee.startswith(TRACT_PREFIX) and library.dialect == "khronos":
+        if library.dialect.lacks(callee):
             message = f"{callee} would change the model's dialect; call to_dialect('tract') first"
             raise Error(message, "conversion")
         registry = None if callee in fragments else library.registry_of(callee)
@@ -122,16 +113,14 @@ class Draft:
             self.add_extension(REGISTRY_EXTENSION, registry)
 
     def add_extension(self, name: str, rest: str) -> None:
-        document = self.model.document
         if (name, rest) not in self._extensions:
             self._extensions.add((name, rest))
-            assert document.version is not None
-            place = line_end(self.source.text, [document.version, *document.extensions][-1].end)
-            self.edits.append(Edit(place, place, f"{self.source.newline}extension {name} {rest};"))
+            self.edits.append(add_extensions(self.model.document, [f"extension {name} {rest};"]))
 
     def replace(self, nodes: Iterable[syntax.Syntax], text: str) -> None:
         self.edits += [Edit(node.start, node.end, text) for node in nodes]
 
+    @deep_recursion
     def result(self) -> TextModel:
         old = self.model
         if not self.edits:
@@ -144,12 +133,11 @@ class Draft:
             **self._quantization(),
             GRAPH: text,
         }
-        return TextModel.parse(old.files.changed(changes), old.library, old.library.dialect)
+        return old.changed(changes)
 
     @cached_property
-    def _facts(self) -> dict[int, Fact]:
-        definitions = elaborate(self.model).definitions
-        return {name.start: tensor.fact for tensor, name in definitions.items()}
+    def _elaboration(self) -> Elaboration:
+        return elaborate(self.model)
 
     @cached_property
     def _extensions(self) -> set[tuple[str, str]]:
@@ -172,7 +160,7 @@ class Draft:
         document = self.model.quantization
         if document is None or not self.renames:
             return {}
-        loops = sharing_entries(self.resolutions)[:-1]
+        loops = self.model.index.quantized_resolutions[:-1]
         staying = {name.name for loop in loops for name in assigned_names(loop)}
         edits = list(following(document, self.renames, staying))
         text = apply_edits(document.source.text, edits)

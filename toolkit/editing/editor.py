@@ -2,41 +2,56 @@
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Generic, Protocol, Self, TypeVar
 
 from nnefkit.editing import statements, weights
 from nnefkit.editing.draft import Draft
 from nnefkit.editing.python_values import as_array
 from nnefkit.grammar import syntax
 from nnefkit.grammar.errors import Error
+from nnefkit.grammar.limits import deep_recursion
+from nnefkit.nnef.deserializer.model import Elaboration
+from nnefkit.nnef.text_model import TextModel
 from nnefkit.nnef.values import leaves
 
-if TYPE_CHECKING:
-    from nnefkit.model import Model
+
+class Editable(Protocol):
+    """What an editor needs of `nnefkit.Model`, which itself depends on this module."""
+
+    text: TextModel
+
+    def __init__(self, text: TextModel) -> None: ...
+
+    @property
+    def elaboration(self) -> Elaboration: ...
 
 
-class Editor:
-    """Edits chain, and name a statement by a tensor that it assigns.
+ModelType = TypeVar("ModelType", bound=Editable)
 
-    The model may be unsound between edits: `finish` checks it. An edit that raises changes nothing.
+
+class Editor(Generic[ModelType]):
+    """A chain of edits to a model. They name a statement by a tensor that it assigns.
+
+    The model may be invalid between edits: `finish` checks it. An edit that raises changes nothing.
     """
 
-    def __init__(self, model: "Model") -> None:
+    def __init__(self, model: ModelType) -> None:
         self._original = model
         self._draft = Draft(model.text)
         self._series: str | None = None
         self._touched: set[str] = set()
 
-    def finish(self) -> "Model":
-        """The edited model. Raises if the edits caused a fault that the original did not have."""
+    @deep_recursion
+    def finish(self) -> ModelType:
+        """The edited model. Raises if the edits caused an error that the original did not have."""
         self._settle()
         model = type(self._original)(self._draft.model)
-        for fault in model.elaboration.diagnostics:
-            if fault.severity == "error" and not any(
-                (fault.code, fault.message) == (known.code, known.message)
+        for error in model.elaboration.diagnostics:
+            if error.severity == "error" and not any(
+                (error.code, error.message) == (known.code, known.message)
                 for known in self._original.elaboration.diagnostics
             ):
-                raise Error(fault)
+                raise Error(error)
         return model
 
     def set_arguments(self, name: str, /, **values: Any) -> Self:
@@ -135,7 +150,8 @@ class Editor:
         draft = self._draft
         edits, files = len(draft.edits), len(draft.files)
         try:
-            yield
+            with deep_recursion:
+                yield
             if series is None:
                 self._settle()
         except BaseException:

@@ -11,11 +11,13 @@ from nnefkit.grammar.literals import spell_name, spell_string
 from nnefkit.grammar.suggestions import misspelt
 from nnefkit.grammar.syntax import KEYWORDS
 from nnefkit.interpreter.inputs import typed
+from nnefkit.nnef.dialect import Dialect
 from nnefkit.nnef.dims import Symbolic, show
-from nnefkit.nnef.facts import FLOAT32, Array, Dialect, DType, Fact, dtype_named
+from nnefkit.nnef.dumper.calls import format_call, format_target, format_value
+from nnefkit.nnef.facts import FLOAT32, Array, DType, Fact
+from nnefkit.nnef.library import Library
 from nnefkit.nnef.signatures import Signature, Type
 from nnefkit.nnef.values import spell
-from nnefkit.registry.tract_core.types import full_type_name
 
 _UNKNOWN = Type("?")
 
@@ -29,7 +31,9 @@ class Reference:
 
 @frozen
 class CallWriter:
-    """`store` declares an array given for a parameter as a weight, and returns its name.
+    """A printer of Python values as the arguments of one callee.
+
+    `store` declares an array given for a parameter as a weight, and returns its name.
 
     Floats and Python's integers follow `neighbours`: the types of the call's other tensors.
     """
@@ -39,29 +43,22 @@ class CallWriter:
     neighbours: Callable[[], Sequence[DType]]
     dialect: Dialect
 
-    def call(self, callee: str, operands: Sequence[Any], keywords: Mapping[str, Any]) -> str:
+    def call(self, operands: Sequence[Any], keywords: Mapping[str, Any]) -> str:
         """The keyword `generic` gives the type between `<` and `>`; `None` means the default."""
         named = {key.removesuffix("_"): value for key, value in keywords.items()}
-        generic = named.pop("generic", None)
-        parameters = self.signature.parameters if self.signature else ()
+        generic, signature = named.pop("generic", None), self.signature
+        assert signature is not None
         for name in named:
             self.check_parameter(name)
-        arguments, by_position = [], True
-        for position, value in enumerate(operands):
-            if position >= len(parameters):
-                raise Error(f"{callee} takes at most {len(parameters)} arguments", "argument")
-            parameter = parameters[position]
-            by_position = by_position and parameter.is_operand and value is not None
-            if value is not None:
-                keyword = "" if by_position else f"{parameter.name} = "
-                arguments.append(keyword + self.argument(parameter.name, value))
-        arguments += [
-            f"{spell_name(name)} = {self.argument(name, value)}"
-            for name, value in named.items()
-            if value is not None
-        ]
-        angles = f"<{spell_name(generic)}>" if generic else ""
-        return f"{spell_name(callee)}{angles}({', '.join(arguments)})"
+        if len(operands) > (most := len(signature.parameters)):
+            raise Error(f"{signature.name} takes at most {most} arguments", "argument")
+        given = [*zip(signature.by_name, operands, strict=False), *named.items()]
+        arguments = [(key, self.argument(key, value)) for key, value in given if value is not None]
+        return format_call(signature, generic, arguments)
+
+    def target(self, names: Sequence[str]) -> str:
+        assert self.signature is not None
+        return format_target(self.signature, list(map(spell_name, names)), self.dialect)
 
     def check_parameter(self, name: str) -> None:
         """tract's dialect would ignore an unknown argument, so it must not be written."""
@@ -69,14 +66,6 @@ class CallWriter:
         if signature and name not in signature.by_name:
             message = f"{signature.name} has no parameter '{name}'"
             raise misspelt(message, "unknown-argument", name, signature.by_name)
-
-    def target(self, names: Sequence[str]) -> str:
-        """The left side of a statement that gives the call's results these names."""
-        results = self.signature.results if self.signature else ()
-        listed = ", ".join(map(spell_name, names))
-        if len(results) == 1 and results[0].type.kind == "array":
-            return f"[{listed}]"
-        return f"({listed})" if len(names) > 1 else listed
 
     def argument(self, name: str, value: Any) -> str:
         parameter = self.signature.by_name.get(name) if self.signature else None
@@ -104,10 +93,8 @@ class CallWriter:
         if not isinstance(value, int | float | np.number | np.bool_ | np.ndarray | Symbolic):
             message = f"'{parameter}' cannot be a {type(value).__name__}"
             raise Error(f"{message}; give numbers, strings, tensors or lists of them", "type")
-        if isinstance(value, float | np.floating) and np.isinf(value) and self.dialect == "khronos":
-            return "1e999" if value > 0 else "-1e999"  # Khronos's parser knows no `inf`
         if not isinstance(value, int | np.integer) or isinstance(value, bool):
-            return spell(value)
+            return format_value(value, self.dialect)
         is_scalar = wanted.kind == "scalar" or is_tensor and self._takes_floats(wanted)
         return spell(float(value) if is_scalar else value)
 
@@ -125,9 +112,9 @@ class CallWriter:
 def as_weight(array: Array, dtype: DType, name: str) -> Array:
     """Floats may be rounded; no other item may change."""
     try:
-        return typed(name, Fact(dtype, array.shape), array)
+        return typed(name, Fact(dtype, array.shape), array, "weight")
     except Error as error:
-        raise Error(error.message.replace("input", "weight", 1), "weights") from None
+        raise Error(error.message, "weights") from None
 
 
 def as_array(value: Any, name: str) -> Array:
@@ -141,7 +128,7 @@ def as_array(value: Any, name: str) -> Array:
 
 
 def checked_name(name: str) -> str:
-    """A name for a new tensor, which both peers will read."""
+    """A name for a new tensor, which both tract and Khronos's tools will read."""
     if not isinstance(name, str) or spell_name(name) != name or name in {*KEYWORDS, "inf"}:
         message = f"{name!r} cannot name a tensor: use letters, digits and _, and no keyword"
         raise Error(message, "usage")
@@ -154,9 +141,7 @@ def variable_statement(name: str, array: Array, label: str) -> str:
     return f"{name} = variable<{type_name}>({arguments});"
 
 
-def external_call(fact: Fact, dialect: Dialect) -> tuple[str, dict[str, Any]]:
+def external_call(fact: Fact, library: Library) -> tuple[str, dict[str, Any]]:
     """The operation and the arguments that declare an input."""
-    is_plain = fact.dtype == dtype_named(fact.type_name, dialect) and not fact.grid
-    if dialect == "khronos" or is_plain:
-        return "external", {"generic": fact.type_name, "shape": fact.shape}
-    return "tract_core_external", {"shape": fact.shape, "datum_type": full_type_name(fact)}
+    dumped = library.dump(library.input(fact), ())
+    return dumped.signature.name, {"generic": dumped.generic, **dumped.arguments}

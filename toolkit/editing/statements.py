@@ -14,8 +14,7 @@ from nnefkit.grammar.edits import Edit, remove_statements
 from nnefkit.grammar.errors import Error
 from nnefkit.grammar.literals import PLAIN_NAME, spell_name
 from nnefkit.nnef import dims
-from nnefkit.nnef.index import updaters
-from nnefkit.nnef.text_model import SYMBOL_EXTENSION
+from nnefkit.nnef.dialect import SYMBOL_EXTENSION
 from nnefkit.nnef.values import leaves
 
 
@@ -120,7 +119,7 @@ def _statements(
     draft.enable(callee)
     declarations: list[str] = []
     writer = draft.writer(callee, names[0], read, declarations)
-    call = writer.call(callee, operands, keywords)
+    call = writer.call(operands, keywords)
     return [*declarations, f"{writer.target(names)} = {call};"]
 
 
@@ -163,9 +162,7 @@ def _declare_inputs(draft: Draft, cut: list[Definition], live: set[int]) -> None
         shape = [
             _spellable(draft, extent, f"{name}_{axis}") for axis, extent in enumerate(fact.shape)
         ]
-        callee, keywords = external_call(
-            evolve(fact, shape=tuple(shape)), draft.model.library.dialect
-        )
+        callee, keywords = external_call(evolve(fact, shape=tuple(shape)), draft.model.library)
         lines.setdefault(index, []).extend(_statements(draft, [name], callee, [], keywords, []))
         if index in live:
             draft.replace([target], draft.fresh_name(f"{name}_unused"))
@@ -231,12 +228,10 @@ def _call_of(draft: Draft, name: str) -> tuple[int, syntax.Call]:
 
 
 def _keys(call: syntax.Call, writer: CallWriter) -> list[str]:
-    """The parameter of each argument; empty where no signature tells it."""
-    by_position = dict(enumerate(writer.signature.by_name)) if writer.signature else {}
-    return [
-        argument.name.name if argument.name else by_position.get(position, "")
-        for position, argument in enumerate(call.arguments)
-    ]
+    """The parameter of each argument: its own name, or else empty, where no signature tells it."""
+    names = [argument.name.name if argument.name else None for argument in call.arguments]
+    matched = writer.signature.match(names) if writer.signature else [None] * len(names)
+    return [p.name if p else name or "" for p, name in zip(matched, names, strict=True)]
 
 
 def needed(draft: Draft, roots: Iterable[int], known: Collection[Definition] = ()) -> set[int]:
@@ -250,7 +245,7 @@ def needed(draft: Draft, roots: Iterable[int], known: Collection[Definition] = (
 
 def _updates(draft: Draft) -> Iterator[tuple[int, Definition]]:
     """Each statement that may update a variable, with that variable."""
-    body, updating = draft.body, updaters(draft.resolutions, draft.model.library)
+    body, updating = draft.body, draft.model.index.updaters
     for index, statement in enumerate(body.statements if updating else ()):
         if not updating.isdisjoint(syntax.callees_in(statement.value)):
             yield from ((index, read) for read in body.reads[index] if read[0] not in body.fed)

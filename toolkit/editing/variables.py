@@ -24,11 +24,13 @@ class Variables:
         self._known: dict[str, Declaration] = {}
         for index in range(len(body.statements)):
             call = body.call_at(index)
-            arguments = _arguments(call) if call and call.callee.name == Variable.name else {}
-            if call and isinstance(label := arguments.get("label"), syntax.String):
+            if call is None or call.callee.name != Variable.name:
+                continue
+            arguments = {key: a.value for key, a in Variable.signature.arguments_in(call).items()}
+            if isinstance(label := arguments.get("label"), syntax.String):
                 try:
                     path = files.tensor_path(label.value) or label_path(label.value)
-                except Error:  # an edit may be about to mend it
+                except Error:  # an edit may be about to fix it
                     continue
                 found = Declaration(path, call.generic or "scalar", arguments.get("shape"))
                 self.at[index] = self._known[label.value] = found
@@ -41,9 +43,3 @@ class Variables:
             message = f"no variable has the name or the label '{name}'"
             raise misspelt(message, "undefined-name", name, self._known)
         return self._known[name]
-
-
-def _arguments(call: syntax.Call) -> dict[str, syntax.Syntax]:
-    positional = [argument.value for argument in call.arguments if not argument.name]
-    named = {argument.name.name: argument.value for argument in call.arguments if argument.name}
-    return dict(zip(Variable.signature.by_name, positional, strict=False)) | named

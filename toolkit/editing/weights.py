@@ -4,7 +4,7 @@ from nnefkit.editing.draft import Draft
 from nnefkit.editing.python_values import as_weight
 from nnefkit.grammar.errors import Error
 from nnefkit.nnef.dims import show
-from nnefkit.nnef.facts import Array, dtype_named
+from nnefkit.nnef.facts import Array
 from nnefkit.nnef.files import label_path
 from nnefkit.nnef.files.tensor_file import Weight
 
@@ -16,7 +16,7 @@ def replace_weight(draft: Draft, name: str, array: Array) -> None:
     old = Weight.open(blob) if blob else None
     if old and old.is_quantized and array.dtype.kind == "f":
         raise Error(f"'{name}' is stored as {old.dtype} codes; give integers", "weights")
-    dtype = old.dtype if old else dtype_named(variable.type_name, draft.model.library.dialect)
+    dtype = old.dtype if old else draft.model.library.dialect.dtype(variable.type_name)
     array = as_weight(array, dtype, name)
     draft.store(variable.path, array, quantized=bool(old and old.is_quantized))
     if old and old.shape == array.shape:

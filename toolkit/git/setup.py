@@ -40,7 +40,7 @@ def _attributes(top: str) -> list[str]:
         _insert(Path(top, ".gitattributes"), lines)
     return [f"added to .gitattributes: {line}" for line in lines] + [
         f"kept the diff attribute of *{suffix}: {setting}"
-        + f"; make it diff={DRIVER} to read these files" * (setting != DRIVER)
+        + (f"; make it diff={DRIVER} to read these files" if setting != DRIVER else "")
         for suffix, setting in settings.items()
         if setting != "unspecified"
     ]

@@ -11,11 +11,10 @@ from nnefkit.grammar import syntax
 from nnefkit.grammar.errors import Error
 from nnefkit.grammar.source import Source
 from nnefkit.lsp.positions import Ruler
-from nnefkit.nnef.deserializer.callees import signature_of
-from nnefkit.nnef.facts import Dialect, Fact
+from nnefkit.nnef.facts import Fact
 from nnefkit.nnef.files import Files
 from nnefkit.nnef.files.folders import files_beside
-from nnefkit.nnef.index import Resolution
+from nnefkit.nnef.index import Index, Resolution
 from nnefkit.nnef.signatures import Signature
 
 
@@ -24,8 +23,8 @@ class Buffer:
     uri: str
     path: Path | None
     ruler: Ruler
-    dialect: Dialect | None = None
-    target: Dialect | None = None
+    dialect: str | None = None
+    target: str | None = None
 
     @property
     def source(self) -> Source:
@@ -43,16 +42,12 @@ class Buffer:
         analysis = self._analyse(files, has_weights)
         if missing := [d for d in analysis.diagnostics if d.code == "missing-weights"]:
             analysis = self._analyse(files, weights=False)
-            analysis.diagnostics += [evolve(fault, severity="warning") for fault in missing]
+            analysis.diagnostics += [evolve(error, severity="warning") for error in missing]
         return analysis
 
-    @cached_property
-    def facts(self) -> dict[int, list[Fact]]:
-        """By the offset of an assigned name. In a fragment, each call may give another."""
-        found: dict[int, dict[Fact, None]] = {}
-        for tensor, name in self.analysis.elaboration.definitions.items():
-            found.setdefault(name.start, {})[tensor.fact] = None
-        return {offset: list(facts) for offset, facts in found.items()}
+    def facts_at(self, offset: int) -> list[Fact]:
+        """Of the name assigned at an offset. In a fragment, each call may give another."""
+        return list(dict.fromkeys(t.fact for t in self.analysis.elaboration.tensors_at(offset)))
 
     def scope_at(self, offset: int) -> Resolution | None:
         """A body whose brace is not closed yet reaches to the end of the text."""
@@ -63,24 +58,14 @@ class Buffer:
                 return resolution
         return None
 
-    @cached_property
-    def fragments(self) -> dict[str, syntax.Fragment]:
-        """The first of each name; one with a body goes before a declaration."""
-        backwards = self.document.fragments[::-1]
-        return {f.name.name: f for f in sorted(backwards, key=lambda f: bool(f.body))}
+    @property
+    def index(self) -> Index:
+        return self.analysis.model.index
 
     def signature(self, callee: str) -> Signature | None:
-        fragment = self.fragments.get(callee)
-        with suppress(Error):
-            found = None if fragment and fragment.body else self.analysis.model.library.find(callee)
-            if found:
-                return found.signature
-            if fragment:
-                return signature_of(fragment, self.document, self._default)
+        with suppress(Error):  # an installed registry may fail to load
+            return self.index.signature(callee)
         return None
-
-    def _default(self, expression: syntax.Syntax) -> object:
-        return _Verbatim(self.document.span(expression).text)
 
     def _analyse(self, files: Files, weights: bool) -> Analysis:
         return analyse(
@@ -92,13 +77,3 @@ class Buffer:
             if self.path:
                 return files_beside(self.path, self.source.text)
         return Files("", {})
-
-
-@define
-class _Verbatim:
-    """A default that prints as it was written."""
-
-    text: str
-
-    def __str__(self) -> str:
-        return self.text

@@ -6,24 +6,30 @@ from lsprotocol import types
 from lsprotocol.types import CompletionItem as Item
 from lsprotocol.types import CompletionItemKind as Kind
 
-from nnefkit.checking.extensions import EXPRESSIONS, FRAGMENTS
 from nnefkit.grammar import syntax
 from nnefkit.grammar.edits import extension_fix
 from nnefkit.grammar.literals import spell_name
 from nnefkit.lsp.buffer import Buffer
 from nnefkit.lsp.cursor import Cursor, OpenCall, cursor_at
-from nnefkit.nnef.index import Resolution
-from nnefkit.nnef.signatures import Parameter
-from nnefkit.nnef.text_model import (
+from nnefkit.nnef.dialect import (
     ASSERT_EXTENSION,
+    EXPRESSIONS_EXTENSION,
+    FRAGMENTS_EXTENSION,
     REGISTRY_EXTENSION,
     SYMBOL_EXTENSION,
-    TRACT_PREFIX,
     registry_line,
 )
+from nnefkit.nnef.index import Resolution
+from nnefkit.nnef.signatures import Parameter
 from nnefkit.registry.catalogue import BUILT_IN
 
-_EXTENSIONS = (FRAGMENTS, EXPRESSIONS, REGISTRY_EXTENSION, SYMBOL_EXTENSION, ASSERT_EXTENSION)
+_EXTENSIONS = (
+    FRAGMENTS_EXTENSION,
+    EXPRESSIONS_EXTENSION,
+    REGISTRY_EXTENSION,
+    SYMBOL_EXTENSION,
+    ASSERT_EXTENSION,
+)
 
 
 def completions(buffer: Buffer, offset: int) -> list[Item]:
@@ -100,7 +106,7 @@ def _values(buffer: Buffer, scope: Resolution, statement_start: int) -> Iterator
     """The latest first: a layer most often reads the one before it."""
     earlier = {name.name: name for name in scope.definitions if name.start < statement_start}
     for name in reversed(earlier.values()):
-        detail = next(map(str, buffer.facts.get(name.start, [])), None)
+        detail = next(map(str, buffer.facts_at(name.start)), None)
         yield Item(spell_name(name.name), kind=Kind.Variable, detail=detail)
     yield from _words(buffer.analysis.elaboration.symbols, Kind.Constant)
 
@@ -108,11 +114,11 @@ def _values(buffer: Buffer, scope: Resolution, statement_start: int) -> Iterator
 def _operations(buffer: Buffer) -> Iterator[Item]:
     """tract's operations are not offered where taking one would change the dialect."""
     document, library = buffer.document, buffer.analysis.model.library
-    fragments = buffer.fragments
-    enabled = {None, *(e.rest for e in document.extensions if e.name == REGISTRY_EXTENSION)}
+    fragments = buffer.index.declared
+    enabled = {None, *buffer.index.registries}
     for name in dict.fromkeys([*fragments, *library.names()]):
         signature = buffer.signature(name)
-        if signature is None or name.startswith(TRACT_PREFIX) and library.dialect == "khronos":
+        if signature is None or library.dialect.lacks(name):
             continue
         detail = str(signature).removeprefix("fragment ")
         item = Item(spell_name(name), kind=Kind.Function, detail=detail)

@@ -9,7 +9,10 @@ from nnefkit.grammar.syntax import Comment
 
 @define
 class OpenCall:
-    """`keyword` is that of the argument being written, and `keywords` those of the earlier ones."""
+    """A call that is being typed.
+
+    `keyword` is that of the argument being written, and `keywords` those of the earlier ones.
+    """
 
     callee: str
     position: int = 0
@@ -19,7 +22,10 @@ class OpenCall:
 
 @define
 class Cursor:
-    """`tokens` are those of the statement that end before the word at the cursor."""
+    """A place within a statement.
+
+    `tokens` are those of the statement that end before the word at the cursor.
+    """
 
     tokens: list[Token]
     brackets: list[OpenCall | None]

@@ -11,16 +11,17 @@ from nnefkit.lsp.positions import Ruler
 _SEVERITIES = {"error": types.DiagnosticSeverity.Error, "warning": types.DiagnosticSeverity.Warning}
 
 
-def published(fault: Diagnostic, uri: str, ruler: Ruler) -> types.Diagnostic:
-    """A fault in another of the model's files is shown at the top, with its place."""
-    lines, related = [fault.message], []
-    if fault.span and fault.span.source is ruler.source:
-        place = ruler.range(fault.span.start, fault.span.end)
+def published(error: Diagnostic, uri: str, ruler: Ruler) -> types.Diagnostic:
+    """An error in another of the model's files is shown at the top, with its place."""
+    lines, related = [error.message], []
+    if error.span and error.span.source is ruler.source:
+        place = ruler.range(error.span.start, error.span.end)
     else:
         place = ruler.range(0, 0)
-        if fault.file and fault.file != ruler.source.name:
-            lines[0] = f"{Path(fault.file).name}{f':{fault.line}' * bool(fault.line)}: {lines[0]}"
-    for note in fault.notes:
+        if error.file and error.file != ruler.source.name:
+            line = f":{error.line}" if error.line else ""
+            lines[0] = f"{Path(error.file).name}{line}: {lines[0]}"
+    for note in error.notes:
         lines.append(f"note: {note.message}")
         if note.span and note.span.source is ruler.source:
             location = types.Location(uri, ruler.range(note.span.start, note.span.end))
@@ -28,20 +29,20 @@ def published(fault: Diagnostic, uri: str, ruler: Ruler) -> types.Diagnostic:
     return types.Diagnostic(
         place,
         "\n".join(lines),
-        _SEVERITIES[fault.severity],
-        code=fault.code,
+        _SEVERITIES[error.severity],
+        code=error.code,
         source="nnefkit",
-        tags=[types.DiagnosticTag.Unnecessary] if fault.code.startswith("unused-") else None,
+        tags=[types.DiagnosticTag.Unnecessary] if error.code.startswith("unused-") else None,
         related_information=related or None,
     )
 
 
 def quick_fixes(
-    faults: Sequence[Diagnostic], uri: str, ruler: Ruler, lines: range
+    errors: Sequence[Diagnostic], uri: str, ruler: Ruler, lines: range
 ) -> list[types.CodeAction]:
     actions = []
-    for fault in faults:
-        fix, shown = fault.fix, published(fault, uri, ruler)
+    for error in errors:
+        fix, shown = error.fix, published(error, uri, ruler)
         touches = shown.range.start.line < lines.stop and shown.range.end.line >= lines.start
         if fix and fix.span.source is ruler.source and touches:
             edit = types.TextEdit(ruler.range(fix.span.start, fix.span.end), fix.text)

@@ -10,9 +10,9 @@ from nnefkit.grammar import syntax
 from nnefkit.grammar.errors import Error
 from nnefkit.grammar.lexer import tokenize
 from nnefkit.lsp.buffer import Buffer
+from nnefkit.nnef.dialect import ASSERT_EXTENSION, SYMBOL_EXTENSION
 from nnefkit.nnef.index import Resolution
 from nnefkit.nnef.signatures import Parameter, Type
-from nnefkit.nnef.text_model import ASSERT_EXTENSION, SYMBOL_EXTENSION
 from nnefkit.registry.tract_core.scan import position_of
 
 Mention = syntax.Name | syntax.String
@@ -20,7 +20,10 @@ Mention = syntax.Name | syntax.String
 
 @define(eq=False)
 class Entity:
-    """`mentions` starts with the definition. A "value" belongs to `scope`."""
+    """Something that a text names.
+
+    `mentions` starts with the definition. A "value" belongs to `scope`.
+    """
 
     kind: Literal["value", "fragment", "symbol"]
     name: str

@@ -59,7 +59,7 @@ def inlay_hints(buffer: Buffer, start: int, end: int) -> list[types.InlayHint]:
             if not isinstance(statement, syntax.Assignment) or _is_declaration(buffer, statement):
                 continue
             for name in syntax.names_in(statement.target):
-                facts = buffer.facts.get(name.start, [])
+                facts = buffer.facts_at(name.start)
                 if len(facts) == 1 and start <= name.end <= end:
                     position = buffer.ruler.position(name.end)
                     hints.append(
@@ -78,7 +78,7 @@ def _describe(buffer: Buffer, entity: Entity) -> str:
     name, owner = spell_name(entity.name), entity.scope.owner if entity.scope else None
     if owner is None:
         return f"{name}  # a symbolic dimension"
-    if facts := buffer.facts.get(entity.mentions[0].start):
+    if facts := buffer.facts_at(entity.mentions[0].start):
         return "\n".join(f"{name}: {fact}" for fact in facts[:MOST_FACTS_SHOWN])
     ports = owner.parameters + owner.results if isinstance(owner, syntax.Fragment) else []
     declared = [buffer.document.span(port).text for port in ports if port.name.name == entity.name]

@@ -13,8 +13,8 @@ from nnefkit.grammar.literals import spell_string
 from nnefkit.lsp.buffer import Buffer
 from nnefkit.lsp.entities import Entity, Mention, entities, entity_at
 from nnefkit.lsp.positions import Ruler
-from nnefkit.nnef.index import assigned_names, sharing_entries
-from nnefkit.nnef.text_model import TRACT_PREFIX
+from nnefkit.nnef.dialect import TRACT_PREFIX
+from nnefkit.nnef.index import assigned_names
 
 
 def locations(buffer: Buffer, offset: int) -> list[types.Location]:
@@ -59,7 +59,7 @@ def outline(buffer: Buffer) -> list[types.DocumentSymbol]:
         name: syntax.Name, whole: syntax.Syntax, kind: types.SymbolKind
     ) -> types.DocumentSymbol:
         ranges = (buffer.ruler.range(node.start, node.end) for node in (whole, name))
-        detail = " or ".join(map(str, buffer.facts.get(name.start, [])[:2])) or None
+        detail = " or ".join(map(str, buffer.facts_at(name.start)[:2])) or None
         return types.DocumentSymbol(name.name or '""', kind, next(ranges), next(ranges), detail)
 
     symbols = []
@@ -79,7 +79,7 @@ def outline(buffer: Buffer) -> list[types.DocumentSymbol]:
 def _entry_edits(
     buffer: Buffer, quantization: syntax.QuantDocument, entity: Entity, name: str
 ) -> list[types.TextEdit]:
-    scopes = sharing_entries(buffer.analysis.resolutions)
+    scopes = buffer.index.quantized_resolutions
     assigned = [definition for scope in scopes for definition in assigned_names(scope)]
     staying = [each.name for each in assigned if each is not entity.mentions[0]]
     if len(staying) == len(assigned):
@@ -91,7 +91,7 @@ def _entry_edits(
 
 def _taken(buffer: Buffer, entity: Entity) -> set[str]:
     if entity.kind == "fragment":
-        return {*buffer.fragments, *buffer.analysis.model.library.names()}
+        return {*buffer.index.declared, *buffer.analysis.model.library.names()}
     rivals = [other for other in entities(buffer) if other.kind != "fragment"]
     taken = {o.name for o in rivals if not entity.scope or not o.scope or o.scope is entity.scope}
     return taken | {use.name.name for use in entity.scope.uses} if entity.scope else taken

@@ -16,7 +16,10 @@ _BEYOND_ASCII = re.compile(r"[^\x00-\x7f]")
 
 @frozen(slots=False)
 class Ruler:
-    """pygls would also end lines at form feeds and the like, which the protocol does not."""
+    """A converter between offsets and the protocol's positions.
+
+    pygls would also end lines at form feeds and the like, which the protocol does not.
+    """
 
     source: Source
     codec: PositionCodec

@@ -18,14 +18,13 @@ from nnefkit.grammar.source import Source
 from nnefkit.lsp import completion, diagnostics, hover, navigation
 from nnefkit.lsp.buffer import Buffer
 from nnefkit.lsp.positions import Ruler
-from nnefkit.nnef.facts import Dialect
 
 # Long enough that the edits already on their way are read first, and checked only once.
 SETTLING_SECONDS = 0.01
 
 
 class Server(LanguageServer):
-    def __init__(self, dialect: Dialect | None = None, target: Dialect | None = None) -> None:
+    def __init__(self, dialect: str | None = None, target: str | None = None) -> None:
         super().__init__("nnefkit", version("nnefkit"), types.TextDocumentSyncKind.Full)
         self.dialect, self.target = dialect, target
         self._buffers: dict[str, Buffer] = {}
@@ -57,7 +56,7 @@ class Server(LanguageServer):
 
     def _publish(self, uri: str) -> None:
         buffer, document = self.buffer(uri), self.workspace.get_text_document(uri)
-        shown = [diagnostics.published(fault, uri, buffer.ruler) for fault in _faults(buffer)]
+        shown = [diagnostics.published(error, uri, buffer.ruler) for error in _faults(buffer)]
         self.text_document_publish_diagnostics(
             types.PublishDiagnosticsParams(uri, shown, document.version)
         )

@@ -17,7 +17,10 @@ _SCAN_INPUTS = ("scan", "full", "state")
 
 
 class Binder:
-    """Keys a callee's arguments by their parameters' names, or by their positions."""
+    """A matcher of one callee's arguments.
+
+    It keys a callee's arguments by their parameters' names, or by their positions.
+    """
 
     def __init__(self, signature: Signature | None, by_position: bool) -> None:
         self.signature = signature
@@ -34,10 +37,10 @@ class Binder:
         Those that fit no parameter are kept too: whoever reads the model may have a use for them.
         """
         values: dict[str, Value] = {}
+        matched = self.signature.match([name for name, _ in given]) if self.signature else None
         for position, (name, value) in enumerate(given):
-            if name is None:
-                fits = position < len(self._parameters)
-                name = self._parameters[position].name if fits else f"#{position + 1}"
+            parameter = matched and matched[position]
+            name = parameter.name if parameter else name or f"#{position + 1}"
             values[f"{name}#{position + 1}" if name in values else name] = value
         arguments = {}
         for key, parameter, default in self._slots:

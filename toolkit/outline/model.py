@@ -2,20 +2,20 @@
 
 from collections.abc import Collection, Sequence
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, partial
 
 from nnefkit.arrays.statistics import Stored
 from nnefkit.grammar import syntax
 from nnefkit.grammar.errors import Error
-from nnefkit.grammar.limits import current_limits, make_room_for_recursion, past_limit
+from nnefkit.grammar.limits import current_limits, deep_recursion, past_limit
 from nnefkit.grammar.source import Source, Span
 from nnefkit.nnef.blobs import LinkBlob
 from nnefkit.nnef.deserializer.model import submodel_files
 from nnefkit.nnef.files import label_path, loose_name
 from nnefkit.nnef.files.tensor_file import Weight
 from nnefkit.nnef.library import Definition
-from nnefkit.nnef.signatures import Parameter, Signature, Type
-from nnefkit.nnef.text_model import REGISTRY_EXTENSION, SYMBOL_EXTENSION, TextModel
+from nnefkit.nnef.signatures import Signature, signature_of
+from nnefkit.nnef.text_model import TextModel
 from nnefkit.outline.arguments import Binder, Given, simplify, tie_scan
 from nnefkit.outline.statements import Reader
 from nnefkit.outline.steps import GENERIC, Argument, Body, BodyKind, Entry, Step
@@ -27,37 +27,35 @@ SUBMODEL = "tract_core_submodel"
 
 
 class Outline:
-    """Reads only what the graph reaches.
+    """A model's bodies, as steps. It reads only what the graph reaches.
 
     A fragment's parameters go by position, so that they may be renamed, unless the fragment is
     among `keyed_by_name`. `is_indirect` is set where a call may reach a fragment or a file by a
     name that the text does not spell out there.
     """
 
+    @deep_recursion
     def __init__(
         self, model: TextModel, keyed_by_name: Collection[str] = (), depth: int = 0
     ) -> None:
-        make_room_for_recursion()
         self.model, self.library, self.document = model, model.library, model.document
-        self.strict = model.library.dialect == "khronos"
-        self.symbols = {e.rest for e in self.document.extensions if e.name == SYMBOL_EXTENSION}
-        self.fragments = {f.name.name: f for f in reversed(self.document.fragments) if f.body}
+        self.dialect = model.library.dialect
+        self.symbols = model.index.symbols
+        self.fragments = model.index.fragments
         self.stored: dict[str, Stored] = {}
         self.bodies: dict[tuple[str, str], Body] = {}
         self.submodels: dict[str, Outline] = {}
         self.absent_submodels: set[str] = set()
         self.is_indirect = False
         self._keyed_by_name, self._depth = keyed_by_name, depth
-        self._declared = {f.name.name: f for f in self.document.fragments} | self.fragments
         self._binders: dict[str, Binder] = {}
         self._operations: dict[str, Definition] = {}
         self._open: list[str] = []
         quantization = model.quantization
         self._entries = {e.name.name: e for e in quantization.entries} if quantization else {}
-        for extension in self.document.extensions:
-            if extension.name == REGISTRY_EXTENSION:
-                with suppress(Error):
-                    self.library.load(extension.rest)
+        for registry in model.index.registries:
+            with suppress(Error):
+                self.library.load(registry)
         self.graph = self._read_graph()
 
     def resolve(self, step: Step, generic: str | None, given: Given) -> bool:
@@ -128,24 +126,11 @@ class Outline:
             if definition := None if is_own else self.library.find(name):
                 self._binders[name] = Binder(definition.signature, False)
                 self._operations[name] = definition
-            elif name in self._declared:
-                signature = self._declared_signature(self._declared[name])
+            elif name in self.model.index.declared:
+                default = partial(self._constant, source=self.document.source)
+                signature = signature_of(self.model.index.declared[name], default)
                 self._binders[name] = Binder(signature, by_position)
         return self._binders[name]
-
-    def _declared_signature(self, fragment: syntax.Fragment) -> Signature:
-        def parameter(declared: syntax.Parameter) -> Parameter:
-            default = declared.default and self._constant(declared.default, self.document.source)
-            kinds = [getattr(node, "kind", "") for node in syntax.walk(declared.type)]
-            kind = Type("tensor" if "tensor" in kinds else "?")
-            return Parameter(declared.name.name, kind, not declared.default, default)
-
-        return Signature(
-            fragment.name.name,
-            tuple(map(parameter, fragment.parameters)),
-            tuple(map(parameter, fragment.results)),
-            (fragment.generic or "").partition("=")[2] or None,
-        )
 
     def _constant(self, node: syntax.Syntax, source: Source) -> object:
         """An expression outside any body: its value, or else a digest of the steps it takes."""
@@ -186,7 +171,7 @@ class Outline:
         if definition is None or signature is None:
             step.is_tensor = name not in syntax.BUILT_INS
             return
-        simplify(arguments, signature, not self.strict, built_in)
+        simplify(arguments, signature, not self.dialect.checks_types, built_in)
         step.is_tensor = signature.results[0].type.kind == "tensor"
         if definition.is_input:
             step.role = "input"
@@ -212,7 +197,7 @@ class Outline:
             self.is_indirect = True
 
     def _stored(self, label: str) -> Stored | None:
-        """None for a label that can name no file, which is a fault like any other."""
+        """None for a label that can name no file, which is an error like any other."""
         files = self.model.files
         try:
             found = files.tensor_path(label)

@@ -1,4 +1,4 @@
-"""Turns the statements of one body into steps. Nothing here needs the model to be sound."""
+"""Turns the statements of one body into steps. Nothing here needs the model to be valid."""
 
 import math
 import re
@@ -9,6 +9,8 @@ from nnefkit.grammar import syntax
 from nnefkit.grammar.errors import Error
 from nnefkit.nnef import dims
 from nnefkit.nnef.deserializer import operators
+from nnefkit.nnef.dialect import Dialect
+from nnefkit.nnef.signatures import type_of
 from nnefkit.nnef.values import Value
 from nnefkit.outline.arguments import Given
 from nnefkit.outline.steps import Argument, Body, Ref, Step, refs_in
@@ -22,7 +24,10 @@ _ONLY_NUMBERS = re.compile(r"[-0-9.,()\[\]\s]*")
 
 
 class Reader:
-    """Constant expressions become values; all others become steps, and `Ref`s to those."""
+    """A translator from statements to steps.
+
+    Constant expressions become values; all others become steps, and `Ref`s to those.
+    """
 
     def __init__(self, outline: "Outline", body: Body) -> None:
         self.outline, self.body = outline, body
@@ -52,10 +57,10 @@ class Reader:
 
     def parameter(self, declared: syntax.Parameter, port: str) -> None:
         self._name = name = declared.name.name
-        arguments = [Argument.of("type", _type_text(declared.type))]
+        arguments = [Argument.of("type", str(type_of(declared.type)))]
         if declared.default:
             arguments.append(Argument.of("default", self.value(declared.default)))
-        is_tensor = self.outline.strict and declared.type.kind == "tensor"
+        is_tensor = self.outline.dialect.checks_types and declared.type.kind == "tensor"
         step = Step("input", "parameter", {a.name: a for a in arguments}, name, declared)
         step.targets, step.port, step.is_tensor = (declared.name,), port, is_tensor
         self.scope[name] = self._add(step)
@@ -63,7 +68,7 @@ class Reader:
     def output(self, name: syntax.Name, port: str, declared: syntax.Parameter | None) -> None:
         arguments = {"value": Argument.of("value", self._lookup(name), is_operand=True)}
         if declared:
-            arguments["type"] = Argument.of("type", _type_text(declared.type))
+            arguments["type"] = Argument.of("type", str(type_of(declared.type)))
         self._add(Step("output", "output", arguments, name.name, declared or name, port=port))
 
     def statements(self, statements: Iterable[syntax.Statement]) -> None:
@@ -77,7 +82,7 @@ class Reader:
                 value = self._other(ASSIGNMENT, statement, value=value)
             step = steps[value.step]
             step.targets, step.place = targets, statement
-            pattern = _pattern(statement.target, self.outline.strict)
+            pattern = _pattern(statement.target, self.outline.dialect)
             if pattern != "_":
                 step.arguments["results"] = Argument.of("results", pattern)
             if self.body.kind != "fragment":
@@ -111,7 +116,11 @@ class Reader:
 
     def _unary(self, node: syntax.Unary) -> Value:
         inner = node.operand
-        if not self.outline.strict and node.operator == "-" and isinstance(inner, syntax.Chain):
+        if (
+            self.outline.dialect.sign_binds_to_digits
+            and node.operator == "-"
+            and isinstance(inner, syntax.Chain)
+        ):
             base = inner.operands[0]
             # tract reads a sign that touches digits as part of the number.
             if isinstance(base, syntax.Number) and base.start == node.start + 1:
@@ -144,7 +153,7 @@ class Reader:
         try:
             if len(operands) == 1:
                 return operators.unary(symbol, operands[0])
-            return operators.binary(symbol, operands[0], operands[1], self.outline.strict, _spend)
+            return operators.binary(symbol, operands[0], operands[1], self.outline.dialect, _spend)
         except Error:
             return None
 
@@ -154,7 +163,7 @@ class Reader:
         hidden = {name: self.scope[name] for name in names if name in self.scope}
         loops = []
         for loop, array in zip(node.loops, arrays, strict=True):
-            pattern = _pattern(loop.target, self.outline.strict)
+            pattern = _pattern(loop.target, self.outline.dialect)
             loops.append(self._other("for", loop, array=array, results=pattern))
             for result, name in enumerate(syntax.names_in(loop.target)):
                 self.scope[name.name] = Ref(loops[-1].step, result)
@@ -197,16 +206,12 @@ def _spend(items: int) -> None:
         raise Error("too large to fold")
 
 
-def _pattern(target: syntax.Syntax, strict: bool) -> str:
+def _pattern(target: syntax.Syntax, dialect: Dialect) -> str:
     if isinstance(target, syntax.Parenthesized):
-        return _pattern(target.inner, strict)
+        return _pattern(target.inner, dialect)
     if not isinstance(target, syntax.Sequence):
         return "_"
-    items = ", ".join([_pattern(item, strict) for item in target.items])
-    return f"[{items}]" if strict and isinstance(target, syntax.Array) else f"({items})"
-
-
-def _type_text(spec: syntax.TypeSpec) -> str:
-    items = ", ".join([_type_text(item) for item in spec.items])
-    shapes = {"array": f"{items}[]", "tuple": f"({items})", "tensor": f"tensor<{items}>"}
-    return shapes.get(spec.kind, spec.kind)
+    items = ", ".join([_pattern(item, dialect) for item in target.items])
+    return (
+        f"[{items}]" if dialect.checks_types and isinstance(target, syntax.Array) else f"({items})"
+    )

@@ -31,7 +31,7 @@ class Ref(NamedTuple):
 
 @define(eq=False)
 class Argument:
-    """`value` is made of plain values, `Ref`s, lists and tuples.
+    """An argument of a step. `value` is made of plain values, `Ref`s, lists and tuples.
 
     `text` is the same for values that mean the same, and `default` is that of the default.
     """

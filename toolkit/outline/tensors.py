@@ -21,22 +21,23 @@ class Inferred:
         """A text that comes without its weights goes by their declared types."""
         own = self.model.elaboration
         has_weights = any(path.endswith(".dat") for path in self.model.text.files.blobs)
-        if has_weights or self.model.dialect == "khronos" or not _errors(own):
+        if has_weights or not self.model.text.library.dialect.file_decides_type or not _errors(own):
             return own
         return elaborate(self.model.text, "ignored")
 
     @cached_property
-    def faults(self) -> list[Diagnostic]:
+    def errors(self) -> list[Diagnostic]:
         return _errors(self.elaboration)
 
     @property
     def is_partial(self) -> bool:
-        return bool(self.faults) or any(d.code == "unchecked" for d in self.elaboration.diagnostics)
+        return bool(self.errors) or any(d.code == "unchecked" for d in self.elaboration.diagnostics)
 
     def tensor(self, ref: Ref) -> Tensor | None:
         step = self.body.steps[ref.step]
         if ref.result < len(step.targets):
-            return self._named.get(step.targets[ref.result].start)
+            tensors = self.elaboration.tensors_at(step.targets[ref.result].start)
+            return tensors[-1] if tensors else None
         return self._nested.get((step.place.start, step.place.end))
 
     def results(self, index: int) -> list[Tensor | None]:
@@ -44,10 +45,6 @@ class Inferred:
         step = self.body.steps[index]
         named = [Ref(index, result) for result in range(len(step.targets))]
         return list(map(self.tensor, step.refs if step.role == "output" else named))
-
-    @cached_property
-    def _named(self) -> dict[int, Tensor]:
-        return {name.start: tensor for tensor, name in self.elaboration.definitions.items()}
 
     @cached_property
     def _nested(self) -> dict[tuple[int, int], Tensor]:

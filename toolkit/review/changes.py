@@ -25,7 +25,7 @@ LONGEST_QUOTE = 400
 
 @frozen
 class Place:
-    """`text` is what stands there, on one line and cut short if long."""
+    """A place in a model's text. `text` is what stands there, on one line and cut short if long."""
 
     file: str
     line: int | None = None
@@ -34,7 +34,9 @@ class Place:
     @staticmethod
     def of(span: Span) -> "Place":
         end = min(span.end, span.start + LONGEST_QUOTE)
-        text = " ".join(span.source.text[span.start : end].split()) + " ..." * (end < span.end)
+        text = " ".join(span.source.text[span.start : end].split()) + (
+            " ..." if end < span.end else ""
+        )
         return Place(span.source.name, span.line, text)
 
     def __str__(self) -> str:
@@ -52,7 +54,10 @@ class Difference:
 
 @define(eq=False)
 class Change:
-    """`old` and `new` name the statement's first result, or else what `subject` says they name."""
+    """One difference between two models.
+
+    `old` and `new` name the statement's first result, or else what `subject` says they name.
+    """
 
     kind: Kind
     old: str | None
@@ -72,7 +77,7 @@ class Change:
 
 
 @frozen
-class Parting:
+class TensorDifference:
     """How the two models' values of one tensor differ. `distance` is None for unequal shapes."""
 
     old: str
@@ -88,18 +93,18 @@ class Parting:
 
 @frozen
 class Run:
-    """Both models on the same inputs. `failure` says why they could not be run."""
+    """The result of running two models. `failure` says why they could not be run."""
 
     inputs: str
-    outputs: list[Parting] = field(factory=list)
-    first: Parting | None = None
+    outputs: list[TensorDifference] = field(factory=list)
+    first: TensorDifference | None = None
     first_place: Place | None = None
     failure: str | None = None
 
 
 @frozen
 class Summary:
-    """The counts are None for a model that has a fault; symbolic ones are text."""
+    """The counts are None for a model that has an error; symbolic ones are text."""
 
     inputs: list[Difference]
     outputs: list[Difference]
@@ -109,7 +114,10 @@ class Summary:
 
 @define(eq=False)
 class Findings:
-    """`notes` tell what was not compared, and what differs without changing any number."""
+    """All that a diff found.
+
+    `notes` tell what was not compared, and what differs without changing any number.
+    """
 
     changes: list[Change]
     summary: Summary

@@ -25,7 +25,10 @@ class Callees(Protocol):
 
 
 class Comparison:
-    """`at` holds, for steps of the new body, the changes made to them or to what they read."""
+    """The differences between two bodies.
+
+    `at` holds, for steps of the new body, the changes made to them or to what they read.
+    """
 
     def __init__(self, old: Body, new: Body, callees: Callees) -> None:
         self.old, self.new, self._callees = old, new, callees

@@ -10,14 +10,10 @@ from nnefkit.grammar.errors import Error
 from nnefkit.grammar.source import Span
 from nnefkit.nnef.assertions import parse_assertion
 from nnefkit.nnef.deserializer.model import properties
+from nnefkit.nnef.dialect import ASSERT_EXTENSION, REGISTRY_EXTENSION, SYMBOL_EXTENSION
 from nnefkit.nnef.files import GRAPH, QUANT, Files
 from nnefkit.nnef.files.tensor_file import Weight
-from nnefkit.nnef.text_model import (
-    ASSERT_EXTENSION,
-    REGISTRY_EXTENSION,
-    SYMBOL_EXTENSION,
-    TextModel,
-)
+from nnefkit.nnef.text_model import TextModel
 from nnefkit.outline.model import Outline
 from nnefkit.outline.steps import Body
 from nnefkit.registry.catalogue import BUILT_IN
@@ -31,7 +27,10 @@ _MOST_NAMES_IN_A_NOTE = 6
 
 
 class Models:
-    """`graphs` compares the two graphs themselves; `changes` has those of all else too."""
+    """The differences between two models.
+
+    `graphs` compares the two graphs themselves; `changes` has those of all else too.
+    """
 
     def __init__(self, old: TextModel, new: TextModel) -> None:
         regrown = _regrown_fragments(old.document, new.document)
@@ -180,7 +179,7 @@ class Models:
             self.notes.append(f"The graph {old.graph.name} is now named {new.graph.name}.")
         externals = [self.graphs.forward[a] for a in old.graph.ports("input")]
         kept = [b for b in externals if b != NONE]
-        if not new.strict and kept != sorted(kept):
+        if not new.dialect.checks_declarations and kept != sorted(kept):
             self.notes.append(
                 "The external statements are in another order, which tract's inputs follow."
             )
@@ -196,7 +195,9 @@ class Models:
     def _note(self, what: str, names: list[str]) -> None:
         if names:
             more = len(names) - _MOST_NAMES_IN_A_NOTE
-            shown = ", ".join(names[:_MOST_NAMES_IN_A_NOTE]) + f" and {more:,} more" * (more > 0)
+            shown = ", ".join(names[:_MOST_NAMES_IN_A_NOTE]) + (
+                f" and {more:,} more" if more > 0 else ""
+            )
             self.notes.append(f"{what}: {shown}.")
 
 

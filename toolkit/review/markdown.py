@@ -42,7 +42,7 @@ def _fenced(language: str, lines: Iterable[str]) -> str:
 def _cell(text: str) -> str:
     """A bar ends a cell even within code, unless a backslash stands before it."""
     text = printable(text).replace("\\", "\\\\").replace("|", "\\|")
-    ticks, gap = _backticks(text, 1), " " * ("`" in text)
+    ticks, gap = _backticks(text, 1), (" " if "`" in text else "")
     return f"{ticks}{gap}{text}{gap}{ticks}" if text else ""
 
 

@@ -9,7 +9,7 @@ from attrs import frozen
 
 from nnefkit.arrays.statistics import Distance
 from nnefkit.grammar.errors import printable
-from nnefkit.review.changes import Change, Difference, Findings, Parting, Place, Run
+from nnefkit.review.changes import Change, Difference, Findings, Place, Run, TensorDifference
 
 MOST_CHANGES = 60
 MOST_WEIGHTS_IN_FULL = 3
@@ -24,7 +24,7 @@ _COLOURS = {"-": "red", "+": "green", "!": "yellow", " ": None}
 
 @frozen
 class Line:
-    """`sign` marks old text, new text, a heading, or anything else."""
+    """A line of a report. `sign` marks old text, new text, a heading, or anything else."""
 
     sign: Sign
     text: str
@@ -70,7 +70,9 @@ def as_text(findings: Findings, everything: bool, colour: bool) -> str:
     for change in layout.listed:
         blocks.append(
             [
-                styled(f"{line.sign} " * (line.sign in "+-") + line.text, _COLOURS[line.sign])
+                styled(
+                    (f"{line.sign} " if line.sign in "+-" else "") + line.text, _COLOURS[line.sign]
+                )
                 for line in change_lines(change, everything)
             ]
         )
@@ -87,7 +89,9 @@ def as_text(findings: Findings, everything: bool, colour: bool) -> str:
 
 def verdict(findings: Findings) -> str:
     counts = ", ".join(f"{count:,} {kind}" for kind, count in findings.counts.items())
-    return ("equivalent" if findings.equivalent else "different") + f": {counts}" * bool(counts)
+    return ("equivalent" if findings.equivalent else "different") + (
+        f": {counts}" if counts else ""
+    )
 
 
 def summary_lines(findings: Findings) -> list[str]:
@@ -106,7 +110,7 @@ def change_lines(change: Change, everything: bool, indent: str = "") -> Iterator
     names = " -> ".join(dict.fromkeys(filter(None, (change.old, change.new))))
     what = f"{names} ({change.subject})" if names else change.subject
     what = names if change.subject == change.kind else what
-    within = f" in submodel {change.submodel}" * bool(change.submodel)
+    within = f" in submodel {change.submodel}" if change.submodel else ""
     places = " -> ".join(str(place) for place in (change.old_place, change.new_place) if place)
     yield Line("!", f"{indent}{change.kind} {what}{within}  {places}".rstrip())
     indent += "  "
@@ -116,7 +120,7 @@ def change_lines(change: Change, everything: bool, indent: str = "") -> Iterator
     if is_quoted:
         yield from _quoted(change.old_place, change.new_place, indent, everything)
     for argument in () if is_quoted else change.arguments:
-        name = f"{argument.name}: " * (argument.name != change.subject)
+        name = f"{argument.name}: " if argument.name != change.subject else ""
         yield Line(" ", f"{indent}{name}{_arrow(argument, everything)}")
     if change.values:
         yield Line(" ", indent + _distance(change.values))
@@ -129,16 +133,21 @@ def change_lines(change: Change, everything: bool, indent: str = "") -> Iterator
         yield Line(" ", f"{indent}now {_some(readers, everything)}")
     for shape in change.shapes[: None if everything else 1]:
         more = 0 if everything else len(change.shapes) - 1
-        others = f", and {_plural(more, 'more tensor')} after it" * bool(more)
+        others = f", and {_plural(more, 'more tensor')} after it" if more else ""
         yield Line(" ", f"{indent}so {shape.name}: {shape.old} -> {shape.new}{others}")
 
 
 def run_lines(run: Run) -> list[str]:
     if run.failure:
         return [f"cannot run on {run.inputs}: {run.failure}"]
-    lines = [f"run on {run.inputs}", *(f"  output {_parting(output)}" for output in run.outputs)]
+    lines = [
+        f"run on {run.inputs}",
+        *(f"  output {_tensor_difference(output)}" for output in run.outputs),
+    ]
     if run.first:
-        lines.append(f"  they first part at {_parting(run.first)}  {run.first_place}")
+        lines.append(
+            f"  the first tensor that differs is {_tensor_difference(run.first)}  {run.first_place}"
+        )
     return lines
 
 
@@ -190,11 +199,19 @@ def _alarms(values: Distance) -> list[str]:
     return [f"{count:,} new {what}" for what, count in counts.items() if count]
 
 
-def _parting(parting: Parting) -> str:
-    name = parting.new if parting.old == parting.new else f"{parting.old} -> {parting.new}"
-    parts = [f"{parting.old_fact} -> {parting.new_fact}"] * (parting.old_fact != parting.new_fact)
-    if parting.distance:
-        parts.append(_distance(parting.distance) if parting.differs else "the same values")
+def _tensor_difference(difference: TensorDifference) -> str:
+    name = (
+        difference.new
+        if difference.old == difference.new
+        else f"{difference.old} -> {difference.new}"
+    )
+    parts = (
+        [f"{difference.old_fact} -> {difference.new_fact}"]
+        if difference.old_fact != difference.new_fact
+        else []
+    )
+    if difference.distance:
+        parts.append(_distance(difference.distance) if difference.differs else "the same values")
     return f"{name}: {', '.join(parts)}"
 
 
@@ -209,7 +226,11 @@ def _arrow(difference: Difference, everything: bool = True) -> str:
 
 
 def _cut(text: str, start: int, length: int) -> str:
-    return "..." * (start > 0) + text[start : start + length] + "..." * (start + length < len(text))
+    return (
+        ("..." if start > 0 else "")
+        + text[start : start + length]
+        + ("..." if start + length < len(text) else "")
+    )
 
 
 def _counts(old: int | str | None, new: int | str | None) -> str:
@@ -230,7 +251,7 @@ def _some(items: Sequence[str], everything: bool) -> str:
 
 
 def _plural(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def _aligned(rows: Sequence[Sequence[str]]) -> list[str]:

@@ -1,4 +1,4 @@
-"""Runs two models on the same inputs, and finds where their numbers part."""
+"""Runs two models on the same inputs, and finds the first tensor that differs."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -16,7 +16,7 @@ from nnefkit.nnef.facts import Array, Fact
 from nnefkit.nnef.graph import Graph
 from nnefkit.nnef.values import Tensor
 from nnefkit.outline.tensors import Inferred
-from nnefkit.review.changes import Parting, Place, Run
+from nnefkit.review.changes import Place, Run, TensorDifference
 from nnefkit.review.compare_bodies import Comparison
 from nnefkit.review.match.cost import NONE
 
@@ -42,18 +42,18 @@ def run_both(
         results = [side.model.run(feed) for side, feed in zip((old, new), feeds, strict=True)]
         ports = [(comparison.backward[b], b) for b in new.body.ports("output")]
         names = [(old.body.steps[a].name, new.body.steps[b].name) for a, b in ports if a != NONE]
-        outputs = [_parting(a, b, results[0][a], results[1][b]) for a, b in names]
+        outputs = [_tensor_difference(a, b, results[0][a], results[1][b]) for a, b in names]
         for batch in _batches(_matches(comparison, old, new), sizes):
             olds = _values(graphs[0], [tensor for _, tensor, _ in batch], feeds[0])
             news = _values(graphs[1], [tensor for _, _, tensor in batch], feeds[1])
             for (b, mine, theirs), x, y in zip(batch, olds, news, strict=True):
-                parting = _parting(_written(old, mine), _written(new, theirs), x, y)
-                if parting.differs:
+                difference = _tensor_difference(_written(old, mine), _written(new, theirs), x, y)
+                if difference.differs:
                     place = Place.of(new.body.span(new.body.steps[b]))
-                    return Run(origin, outputs, parting, place)
+                    return Run(origin, outputs, difference, place)
         return Run(origin, outputs)
     except Error as error:
-        return Run(origin, failure=error.message + f" ({error.file})" * bool(error.file))
+        return Run(origin, failure=error.message + (f" ({error.file})" if error.file else ""))
 
 
 def _feeds(
@@ -117,11 +117,11 @@ def _written(side: Inferred, tensor: Tensor) -> str:
     return side.elaboration.definitions[tensor].name
 
 
-def _parting(old: str, new: str, before: Array, after: Array) -> Parting:
+def _tensor_difference(old: str, new: str, before: Array, after: Array) -> TensorDifference:
     measured = None
     if before.shape == after.shape and {before.dtype.kind, after.dtype.kind} <= set("fiub"):
         measured = distance(before, after)
     elif before.shape == after.shape:
         measured = Distance(before.size, int(np.count_nonzero(before != after)), 0.0, None, 0, 0)
     facts = [str(Fact(array.dtype, array.shape)) for array in (before, after)]
-    return Parting(old, new, facts[0], facts[1], measured)
+    return TensorDifference(old, new, facts[0], facts[1], measured)

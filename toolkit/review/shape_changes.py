@@ -1,4 +1,4 @@
-"""What follows from the changes: shapes, costs, and faults."""
+"""What follows from the changes: shapes, costs, and errors."""
 
 from nnefkit.costs import costs
 from nnefkit.grammar.errors import Diagnostic
@@ -59,7 +59,7 @@ def summary(comparison: Comparison, old: Inferred, new: Inferred) -> Summary:
         for a, b in pairs:
             name = old.body.steps[a].name if b == NONE else new.body.steps[b].name
             before, after = described(old, a), described(new, b)
-            # A shape that a fault hides on one side has not thereby changed.
+            # A shape that an error hides on one side has not thereby changed.
             if before != after and not (before and after and name in (before, after)):
                 found.append(Difference(name, before, after))
         return found
@@ -73,19 +73,19 @@ def summary(comparison: Comparison, old: Inferred, new: Inferred) -> Summary:
     return Summary(ports("input"), ports("output"), parameters, (first, second))
 
 
-def fault_notes(old: Inferred, new: Inferred) -> list[str]:
+def error_notes(old: Inferred, new: Inferred) -> list[str]:
     return [
-        f"A fault hides shapes and costs of the {which} model: {_brief(side.faults[0])}"
+        f"An error hides shapes and costs of the {which} model: {_brief(side.errors[0])}"
         for which, side in (("old", old), ("new", new))
-        if side.faults
+        if side.errors
     ]
 
 
-def fault_change(old: Inferred, new: Inferred) -> Change | None:
+def error_change(old: Inferred, new: Inferred) -> Change | None:
     """Models that say the same may still differ in whether they load, say by an extension line."""
-    if bool(old.faults) == bool(new.faults):
+    if bool(old.errors) == bool(new.errors):
         return None
-    before, after = (_brief(side.faults[0]) if side.faults else None for side in (old, new))
+    before, after = (_brief(side.errors[0]) if side.errors else None for side in (old, new))
     return Change("interface", None, None, "fault", arguments=[Difference("fault", before, after)])
 
 
@@ -108,5 +108,5 @@ def _name(step: Step, result: int) -> str:
     return step.targets[result].name if step.targets else step.name
 
 
-def _brief(fault: Diagnostic) -> str:
-    return f"{fault.message} ({fault.span or fault.path})"
+def _brief(error: Diagnostic) -> str:
+    return f"{error.message} ({error.span or error.path})"

@@ -1,13 +1,14 @@
 """The rewrites that `Model.rewrite` and `convert --rewrite` offer, by name."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from nnefkit import conversion
 from nnefkit.grammar.suggestions import misspelt
+from nnefkit.nnef.dialect import TRACT
 from nnefkit.nnef.dumper.write_back import write
 from nnefkit.nnef.graph import Graph, Node
 from nnefkit.nnef.operation import Nested
-from nnefkit.nnef.rewriting import Outcome, Rewritten, rewrite
+from nnefkit.nnef.rewriting import Outcome, Rewritten, Rule, rewrite
 from nnefkit.nnef.text_model import TextModel
 from nnefkit.registry.nnefkit_rnn.cell import Cell
 from nnefkit.registry.tract_core.scan import Scan
@@ -24,10 +25,10 @@ def _expand_rnn(graph: Graph) -> Rewritten:
         if any(rule.matches(node.op) for rule in expand_rnn.RULES)
     }
     needs_scan = any(not isinstance(node.op, Cell) for node in reasons if node not in apart)
-    if needs_scan and graph.dialect != "tract":
-        graph = conversion.convert_graph(graph, "tract")
+    if needs_scan and not graph.dialect.has_tract_extensions:
+        graph = conversion.convert_graph(graph, TRACT)
     outcomes = [
-        Outcome(expand_rnn.NAME, node.output.name, node.origin, reason, "expanded")
+        Outcome.at(node, expand_rnn.NAME, reason, verb="expanded")
         for node, reason in reasons.items()
     ]
     return Rewritten(rewrite(graph, expand_rnn.RULES).graph, outcomes)
@@ -36,7 +37,7 @@ def _expand_rnn(graph: Graph) -> Rewritten:
 def _fuse_lstm(graph: Graph) -> Rewritten:
     done = fuse_lstm.fuse_lstms(graph)
     done.outcomes += [
-        Outcome(fuse_lstm.NAME, node.output.name, node.origin, _IN_SUBMODEL, "fused")
+        Outcome.at(node, fuse_lstm.NAME, _IN_SUBMODEL, verb="fused")
         for node in _in_submodels(graph)
         if isinstance(node.op, Scan)
     ]
@@ -57,13 +58,17 @@ _REWRITES: dict[str, Callable[[Graph], Rewritten]] = {
 NAMES = tuple(_REWRITES)
 
 
-def apply_rewrite(name: str, text: TextModel, graph: Graph) -> tuple[TextModel, list[Outcome]]:
+def apply_rewrite(
+    rules: str | Sequence[Rule], text: TextModel, graph: Graph, repeat: bool = False
+) -> tuple[TextModel, list[Outcome]]:
     """The new text, and what happened at each place. With nothing to do, no byte changes."""
-    if name not in _REWRITES:
-        message = f"there is no rewrite '{name}'; the rewrites are {', '.join(NAMES)}"
-        raise misspelt(message, "usage", name, NAMES)
-    done = _REWRITES[name](graph)
+    if isinstance(rules, str) and rules not in _REWRITES:
+        message = f"there is no rewrite '{rules}'; the rewrites are {', '.join(NAMES)}"
+        raise misspelt(message, "usage", rules, NAMES)
+    done = (
+        _REWRITES[rules](graph) if isinstance(rules, str) else rewrite(graph, rules, repeat=repeat)
+    )
     if not done.changed:
         return text, done.outcomes
-    writer = write if done.graph.dialect == graph.dialect else conversion.write_for_peer
+    writer = write if done.graph.dialect == graph.dialect else conversion.write_for_target
     return writer(text, graph, done.graph), done.outcomes

@@ -1,4 +1,4 @@
-"""The rewrite "expand-rnn": the operations of `nnefkit_rnn`, in terms that the peers have."""
+"""The rewrite "expand-rnn": the operations of `nnefkit_rnn`, in terms that other tools have."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -12,10 +12,11 @@ from nnefkit.nnef import dims
 from nnefkit.nnef.builder import Builder
 from nnefkit.nnef.dims import Dim
 from nnefkit.nnef.graph import Node
-from nnefkit.nnef.rewriting import Copier, Declined, Rule
+from nnefkit.nnef.rewriting import Declined, Rewriter, Rule
 from nnefkit.nnef.values import Tensor
+from nnefkit.registry import emit
 from nnefkit.registry.nnefkit_rnn.cell import Cell
-from nnefkit.registry.nnefkit_rnn.formulas import Wire, column_sums, joined, part, product, zeros
+from nnefkit.registry.nnefkit_rnn.formulas import Wire, column_sums, joined, part, product
 from nnefkit.registry.nnefkit_rnn.lstm import RESULTS
 from nnefkit.registry.nnefkit_rnn.sequences import BlockLstm, BlockLstmGrad, known_length
 from nnefkit.registry.standard.binary import LT, Select
@@ -23,7 +24,6 @@ from nnefkit.registry.standard.products import MatMul
 from nnefkit.registry.standard.shapes import Reshape, Squeeze, Unsqueeze
 from nnefkit.registry.standard.sources import Cast, Copy
 from nnefkit.registry.tract_core.arrays import Range
-from nnefkit.registry.tract_core.operands import cast
 from nnefkit.registry.tract_core.scan import Full, Output, Port, Scan, Scanned, State, body_fact
 from nnefkit.registry.tract_core.types import TypedCast
 
@@ -32,10 +32,11 @@ Wires = Mapping[str, Wire]
 
 @frozen
 class Loop:
-    """`step` gets the sequences' frames, the states and the fixed tensors, all by name.
+    """A loop over the first axis.
 
-    Its results are named too. `carried` gives the result that each state takes, in the order of
-    `states` and of the results, since tract pairs them by position.
+    `step` gets the sequences' frames, the states and the fixed tensors, all by name. Its results
+    are named too. `carried` gives the result that each state takes, in the order of `states` and of
+    the results, since tract pairs them by position.
     """
 
     name: str
@@ -48,7 +49,7 @@ class Loop:
 
     def build(self, g: Builder, every: Sequence[str], last: Sequence[str] = ()) -> list[Wire]:
         """The results named in `every`, joined over time, then the last of those in `last`."""
-        return (self._scan if g.dialect == "tract" else self._unrolled)(g, every, last)
+        return (self._scan if g.dialect.has_tract_extensions else self._unrolled)(g, every, last)
 
     def _scan(self, g: Builder, every: Sequence[str], last: Sequence[str]) -> list[Wire]:
         stride = -1 if self.backwards else 1
@@ -98,11 +99,11 @@ NAME = "expand-rnn"
 _PEEPHOLES = ("wci", "wcf", "wco")
 
 
-def _expand_cell(g: Copier, node: Node) -> Any:
+def _expand_cell(g: Rewriter, node: Node) -> Any:
     return node.op.expand(g, *g.operands(node))
 
 
-def _expand_forward(g: Copier, node: Node) -> list[Tensor]:
+def _expand_forward(g: Rewriter, node: Node) -> list[Tensor]:
     """The loop runs over every step, and later ones are zeroed afterwards: it stays an LSTM."""
     op, (length, *operands) = node.op, g.operands(node)
     assert isinstance(op, BlockLstm)
@@ -125,12 +126,12 @@ def _expand_forward(g: Copier, node: Node) -> list[Tensor]:
     return [masked(result).tensor for result in loop.build(g, RESULTS)]
 
 
-def _expand_backward(g: Copier, node: Node) -> list[Tensor]:
+def _expand_backward(g: Rewriter, node: Node) -> list[Tensor]:
     """With its inputs zeroed past `seq_len_max`, the loop carries zeros until it gets there."""
     op, (length, *operands) = node.op, g.operands(node)
     assert isinstance(op, BlockLstmGrad)
     if known_length(length.fact) == 0:
-        return [zeros(g, tensor.fact) for tensor in node.outputs]
+        return [emit.zeros(g, tensor.fact) for tensor in node.outputs]
     x, cs_first, h_first, w, *peepholes, _ = (Wire(g, tensor) for tensor in operands[:8])
     i, cs, f, o, ci, co, h, cs_grad, h_grad = (Wire(g, tensor) for tensor in operands[8:])
     time, batch, cell = cs.shape
@@ -149,7 +150,7 @@ def _expand_backward(g: Copier, node: Node) -> list[Tensor]:
         h_prev_grad = product(dicfo, t["w_h"], transposed=True)
         return {"cs_prev_grad": cs_prev_grad, "h_prev_grad": h_prev_grad, "dicfo": dicfo}
 
-    nothing = Wire(g, zeros(g, cs.tensor.fact.with_extent(0, 1)))
+    nothing = Wire(g, emit.zeros(g, cs.tensor.fact.with_extent(0, 1)))
     loop = Loop(
         "lstm_grad_step",
         step,
@@ -190,7 +191,7 @@ def _mask(g: Builder, length: Tensor, time: Dim) -> Callable[[Wire], Wire]:
     require(time != dims.UNKNOWN, "the length of 'x' must be a number or a symbol", "conversion")
     if known_length(length.fact) == time:
         return lambda sequence: sequence
-    if g.dialect == "tract":
+    if g.dialect.has_tract_extensions:
         whole = TypedCast(to="i64")
         steps = g.apply(Range(), 0, time, 1)
         live = g.apply(LT, g.apply(whole, steps), g.apply(whole, length))
@@ -201,10 +202,10 @@ def _mask(g: Builder, length: Tensor, time: Dim) -> Callable[[Wire], Wire]:
 
     def masked(sequence: Wire) -> Wire:
         fact = sequence.tensor.fact
-        if g.dialect == "tract":
-            zero = cast(g, g.tensor(0.0), fact.dtype)
+        if g.dialect.has_tract_extensions:
+            zero = emit.cast(g, g.tensor(0.0), fact.dtype)
         else:  # Khronos's interpreter crashes on a literal here.
-            zero = zeros(g, fact.with_shape((1, 1, 1)))
+            zero = emit.zeros(g, fact.with_shape((1, 1, 1)))
         return Wire(g, g.apply(Select(), live, sequence.tensor, zero))
 
     return masked

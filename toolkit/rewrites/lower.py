@@ -3,12 +3,14 @@
 from typing import Any
 
 import numpy as np
+from attrs import evolve
 
 from nnefkit.conversion.common import with_empty_windows
 from nnefkit.conversion.converter import Converter, rule
+from nnefkit.nnef.dialect import TRACT
 from nnefkit.nnef.graph import Graph, Node
 from nnefkit.nnef.operation import Operation
-from nnefkit.nnef.rewriting import Copier, Outcome, Rewritten, Rule
+from nnefkit.nnef.rewriting import Rewriter, Rewritten, Rule
 from nnefkit.nnef.values import Tensor
 from nnefkit.registry.standard.sampling import MaxPool
 
@@ -16,9 +18,9 @@ NAME = "lower"
 _PURPOSE = "{op} is a compound"
 
 
-def _expand(g: Copier, node: Node) -> Any:
-    # Expanding would put roundings to the grid between the steps, or leave the last one out.
-    is_quantized = any(tensor.fact.grid for tensor in (*node.inputs, *node.outputs))
+def _expand(g: Rewriter, node: Node) -> Any:
+    # Expanding would put roundings between the steps, or leave the last one out.
+    is_quantized = any(tensor.fact.quantization for tensor in (*node.inputs, *node.outputs))
     if is_quantized or not node.op.implements("expand"):
         return None
     return node.op.expand(g, *node.operands)
@@ -28,14 +30,14 @@ def _expand(g: Copier, node: Node) -> Any:
 def _max_pool(g: Converter, op: MaxPool, input: Tensor) -> Tensor | None:
     """tract's gives the lowest finite number for a window of padding alone; `sample` gives -inf."""
     fact = input.fact
-    if (op.dialect, op.effective_border, fact.dtype.kind) != ("tract", "ignore", "f"):
+    if not op.clamps_empty_windows(fact.dtype):
         return None
     lowest = float(np.finfo(fact.dtype).min)
     return with_empty_windows(g, op.expand(g, input), op.windows(fact), fact.shape, lowest)
 
 
 class _Lowering(Converter):
-    target = "tract"  # constants are built in that dialect alone
+    target = TRACT  # constants are built in that dialect alone
 
 
 RULES = [_max_pool, Rule(NAME, (Operation,), _expand, _PURPOSE)]
@@ -43,8 +45,7 @@ RULES = [_max_pool, Rule(NAME, (Operation,), _expand, _PURPOSE)]
 
 def lower(graph: Graph) -> Rewritten:
     """The graph without compounds, in its own dialect. Scan bodies are lowered too."""
-    legalizer = _Lowering(graph, RULES, graph.library)
-    lowered = legalizer.run()
-    nodes = dict.fromkeys(change.node for change in legalizer.changes)
-    outcomes = [Outcome(NAME, node.output.name, node.origin, verb="lowered") for node in nodes]
-    return Rewritten(lowered, outcomes)
+    rewriter = _Lowering(graph, RULES)
+    lowered = rewriter.run()
+    once_each = {change.name: evolve(change, verb="lowered") for change in rewriter.changes}
+    return Rewritten(lowered, list(once_each.values()))

@@ -1,15 +1,15 @@
 """Writes a pulsed model, with the properties by which tract's users find their way in it."""
 
-from nnefkit.conversion import convert_graph, write_for_peer
+from nnefkit.conversion import convert_graph, write_for_target
 from nnefkit.grammar import syntax
-from nnefkit.grammar.edits import Edit, apply_edits, line_end
+from nnefkit.grammar.edits import INDENT, add_extensions, apply_edits
 from nnefkit.grammar.errors import Error
 from nnefkit.interpreter.streaming.translate import Pulsed, fixed_pulse
-from nnefkit.nnef.dumper.statements import INDENT
+from nnefkit.nnef.dialect import SYMBOL_EXTENSION, TRACT
 from nnefkit.nnef.dumper.write_back import write
 from nnefkit.nnef.files import GRAPH
 from nnefkit.nnef.graph import Graph
-from nnefkit.nnef.text_model import SYMBOL_EXTENSION, TextModel
+from nnefkit.nnef.text_model import TextModel
 from nnefkit.nnef.values import spell
 from nnefkit.registry.catalogue import PROPERTIES
 from nnefkit.streaming.preparation import checked_pulse, with_scans
@@ -21,9 +21,9 @@ def pulsify(text: TextModel, graph: Graph, symbol: str, pulse: int) -> TextModel
     pulsed = fixed_pulse(with_scans(graph), symbol, checked_pulse(symbol, pulse))
     fragments = {PROPERTIES: _properties(text, pulsed)}
     try:
-        written = write_for_peer(text, graph, convert_graph(pulsed.graph, "tract"), fragments)
+        written = write_for_target(text, graph, convert_graph(pulsed.graph, TRACT), fragments)
     except Error as error:
-        if error.code != "conversion" or graph.dialect != "tract":
+        if error.code != "conversion" or graph.dialect is not TRACT:
             raise
         # tract lacks an operation, such as a user's, but nnefkit still runs the model.
         written = write(text, graph, pulsed.graph, fragments=fragments)
@@ -32,14 +32,11 @@ def pulsify(text: TextModel, graph: Graph, symbol: str, pulse: int) -> TextModel
 
 def _declaring(text: TextModel, symbol: str) -> TextModel:
     """The symbol stays declared even if no padding needs it, so that it can always be bound."""
-    document, source = text.document, text.document.source
-    if (SYMBOL_EXTENSION, symbol) in [(line.name, line.rest) for line in document.extensions]:
+    if symbol in text.index.symbols:
         return text
-    assert document.version is not None
-    place = line_end(source.text, document.version.end)
-    edit = Edit(place, place, f"{source.newline}extension {SYMBOL_EXTENSION} {symbol};")
-    files = text.files.changed({GRAPH: apply_edits(source.text, [edit])})
-    return TextModel.parse(files, text.library, "tract")
+    document = text.document
+    edit = add_extensions(document, [f"extension {SYMBOL_EXTENSION} {symbol};"], document.version)
+    return text.changed({GRAPH: apply_edits(document.source.text, [edit])})
 
 
 def _properties(text: TextModel, pulsed: Pulsed) -> str:

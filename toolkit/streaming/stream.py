@@ -1,9 +1,10 @@
 """A model, run on frames as they come."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 from weakref import WeakKeyDictionary
 
+from nnefkit.grammar.limits import deep_recursion
 from nnefkit.interpreter.streaming.intake import Position
 from nnefkit.interpreter.streaming.runtime import Engine, Feeder
 from nnefkit.interpreter.streaming.translate import any_pulses
@@ -11,20 +12,28 @@ from nnefkit.nnef.facts import Array
 from nnefkit.nnef.graph import Graph
 from nnefkit.streaming.preparation import checked_pulse, with_scans
 
-if TYPE_CHECKING:
-    from nnefkit.model import Model
+
+class Streamable(Protocol):
+    """What a stream needs of `nnefkit.Model`, which itself depends on this module."""
+
+    @property
+    def graph(self) -> Graph: ...
+
 
 # The streams of a model share its plans, and the weights that those have packed.
 _ENGINES: WeakKeyDictionary[Graph, dict[str, Engine]] = WeakKeyDictionary()
 
 
 class Stream:
-    """The chunks that `push` and `flush` return, joined along time, are a whole run's outputs.
+    """A model that runs on frames as they come.
+
+    The chunks that `push` and `flush` return, joined along time, are a whole run's outputs.
 
     A call that raises leaves the stream as it was.
     """
 
-    def __init__(self, model: "Model", symbol: str = "S", pulse: int = 1) -> None:
+    @deep_recursion
+    def __init__(self, model: Streamable, symbol: str = "S", pulse: int = 1) -> None:
         pulse, graph = checked_pulse(symbol, pulse), model.graph
         engines = _ENGINES.setdefault(graph, {})
         if symbol not in engines:
@@ -87,7 +96,7 @@ class Stream:
         return f"<nnefkit.Stream over {self.symbol}, pulse {self.pulse}, delay {self.delay}>"
 
 
-def _resumed(model: "Model", symbol: str, pulse: int, position: Position) -> Stream:
+def _resumed(model: Streamable, symbol: str, pulse: int, position: Position) -> Stream:
     stream = Stream(model, symbol, pulse)
     stream._position = position
     return stream

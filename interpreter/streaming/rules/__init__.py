@@ -8,10 +8,9 @@ from nnefkit.nnef.operation import Operation
 from nnefkit.registry.graph_quant.wrappers import Quantized
 from nnefkit.registry.standard.binary import Binary, Select
 from nnefkit.registry.standard.convolution import FilterAttributes
-from nnefkit.registry.standard.joining import Concat, Split, Stack, Unstack
+from nnefkit.registry.standard.joining import Concat, Split, Stack
 from nnefkit.registry.standard.pooling import Pool
 from nnefkit.registry.standard.products import MatMul
-from nnefkit.registry.standard.reductions import Reduction
 from nnefkit.registry.standard.resizing import MultilinearUpsample
 from nnefkit.registry.standard.sampling import IndexedMaxPool, MaxPool
 from nnefkit.registry.standard.shapes import Reshape, Squeeze, Tile, Transpose, Unsqueeze
@@ -20,7 +19,7 @@ from nnefkit.registry.standard.sources import Cast, Constant, Copy
 from nnefkit.registry.standard.unary import Unary
 from nnefkit.registry.tract_core.arrays import Broadcast, Downsample, DynSlice, Range
 from nnefkit.registry.tract_core.einsum import Einsum
-from nnefkit.registry.tract_core.fourier import Fft, Stft
+from nnefkit.registry.tract_core.fourier import Stft
 from nnefkit.registry.tract_core.indexing import (
     GatherElements,
     OneHot,
@@ -28,7 +27,7 @@ from nnefkit.registry.tract_core.indexing import (
     TractGather,
 )
 from nnefkit.registry.tract_core.quantized import QuantizedEinsum
-from nnefkit.registry.tract_core.reductions import Cumsum, TopK
+from nnefkit.registry.tract_core.reductions import Cumsum
 from nnefkit.registry.tract_core.resize import Resize
 from nnefkit.registry.tract_core.scan import Scan
 from nnefkit.registry.tract_core.submodel import Submodel
@@ -47,7 +46,6 @@ _PRIMITIVE_RULES: list[tuple[Kinds, Rule]] = [
     ((Binary,), framewise.binary),
     ((Unary, Select, Copy, Cast, TypedCast), framewise.framewise),
     ((Transpose, Squeeze, Unsqueeze, Stack, MatMul), framewise.framewise),
-    ((Reduction, Unstack, TopK, Fft), framewise.off_axis),
     ((Gather, TractGather), framewise.gather),
     ((GatherElements, ScatterElements), framewise.by_elements),
     ((OneHot,), framewise.one_hot),
@@ -80,7 +78,9 @@ def rule_for(op: Operation) -> Rule | None:
     is_compound = op.implements("expand")
     rules = _OWN_RULES if is_compound else _OWN_RULES + _PRIMITIVE_RULES
     found = (rule for kinds, rule in rules if isinstance(op, kinds))
-    return next(found, framewise.compound if is_compound else None)
+    if is_compound:
+        return next(found, framewise.compound)
+    return next(found, None if op.mixed_axes() is None else framewise.off_axis)
 
 
 def _input(g: Pulser, node: Node) -> Flow:

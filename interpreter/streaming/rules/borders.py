@@ -20,6 +20,7 @@ from nnefkit.nnef.dims import Dim
 from nnefkit.nnef.facts import FLOAT32, INT64, Fact
 from nnefkit.nnef.graph import Node
 from nnefkit.nnef.values import Tensor
+from nnefkit.registry import emit
 from nnefkit.registry.standard.binary import ADD, GT, MAX, MUL, SUB, Select
 from nnefkit.registry.standard.joining import Concat
 from nnefkit.registry.standard.pooling import Box
@@ -27,12 +28,14 @@ from nnefkit.registry.standard.shapes import Reshape, Tile
 from nnefkit.registry.standard.slicing import Slice
 from nnefkit.registry.tract_core.arrays import Range
 from nnefkit.registry.tract_core.indexing import TractGather
-from nnefkit.registry.tract_core.operands import cast
 from nnefkit.registry.tract_pulse.padding import PulsePad
 
 
 class Edge(Refusal):
-    """Stands for one end's frame, perhaps repeated. Any rule that does not know it refuses it."""
+    """A placeholder for a first or last frame.
+
+    It stands for one end's frame, perhaps repeated. Any rule that does not know it refuses it.
+    """
 
     def __init__(self, sequence: Tensor, is_last: bool) -> None:
         end = "last" if is_last else "first"
@@ -78,7 +81,7 @@ def edge_minus_itself(g: Pulser, node: Node) -> Tensor | None:
     if x is not y or not isinstance(g.withheld.get(x), Edge):
         return None
     fact = node.output.fact
-    zero = g.apply(Reshape(shape=(1,) * fact.rank), cast(g, g.tensor(0.0), fact.dtype))
+    zero = g.apply(Reshape(shape=(1,) * fact.rank), emit.cast(g, g.tensor(0.0), fact.dtype))
     return g.apply(Tile(repeats=fact.shape), zero)
 
 
@@ -136,7 +139,7 @@ def enclosed(g: Pulser, flow: Flow, prefix: list[Tensor], suffix: list[Tensor]) 
 def _offsets(g: Pulser, flow: Flow) -> Tensor:
     """A signal that numbers the frames of a run."""
     extent = g.extent(flow.frames)
-    numbers = cast(g, g.apply(Range(), 0, extent, 1), FLOAT32)
+    numbers = emit.cast(g, g.apply(Range(), 0, extent, 1), FLOAT32)
     return g.apply(Reshape(shape=(1, 1, extent)), numbers)
 
 
@@ -168,4 +171,4 @@ def _marks_in_window(g: Pulser, flow: Flow, begin: int, end: Dim, size: int) -> 
 
 def _gathered(g: Pulser, frames: Tensor, axis: int, index: Tensor) -> Tensor:
     row = g.apply(Reshape(shape=(index.fact.shape[SIGNAL_AXIS],)), index)
-    return g.apply(TractGather(axis=axis), frames, cast(g, row, INT64))
+    return g.apply(TractGather(axis=axis), frames, emit.cast(g, row, INT64))

@@ -11,7 +11,12 @@ from nnefkit.nnef.dims import Dim
 from nnefkit.nnef.values import Tensor
 from nnefkit.registry.standard.shapes import Reshape, Tile
 from nnefkit.registry.standard.windows import Window
-from nnefkit.registry.tract_core.types import GridCast, TypedCast, datum_type_name, full_type_name
+from nnefkit.registry.tract_core.types import (
+    QuantizedCast,
+    TypedCast,
+    datum_type_name,
+    full_type_name,
+)
 from nnefkit.registry.tract_pulse.delay import Delay
 from nnefkit.registry.tract_pulse.padding import PulsePad
 
@@ -96,7 +101,7 @@ def along(g: Pulser, frames: Tensor, axis: int, rank: int) -> Tensor:
 def _padded(g: Pulser, frames: Tensor, border: PulsePad) -> Tensor:
     """Of quantized frames, the codes are padded."""
     fact = frames.fact
-    if not fact.grid:
+    if not fact.quantization:
         return g.apply(border, frames)
     codes = g.apply(TypedCast(to=datum_type_name(fact)), frames)
-    return g.apply(GridCast(to=full_type_name(fact)), g.apply(border, codes))
+    return g.apply(QuantizedCast(to=full_type_name(fact)), g.apply(border, codes))

@@ -34,10 +34,10 @@ def framewise(
 
 
 def off_axis(g: Pulser, node: Node, flows: dict[Tensor, Flow] | None = None) -> list[Flow]:
-    """An operation that works along the `axis` or `axes` of its first operand."""
+    """An operation that says across which axes it works, or else works along its `axis`."""
     op: Any = node.op
-    flow = g.flows.get(node.inputs[0])
-    if flow and flow.axis in (op.axes if hasattr(op, "axes") else [op.axis]):
+    flow, axes = g.flows.get(node.inputs[0]), op.mixed_axes()
+    if flow and flow.axis in ([op.axis] if axes is None else axes):
         raise Refusal(ACROSS_TIME)
     return framewise(g, node, flows=flows)
 

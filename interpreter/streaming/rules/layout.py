@@ -18,6 +18,7 @@ from nnefkit.interpreter.streaming.rules.delay import delayed, windows_over
 from nnefkit.interpreter.streaming.rules.framewise import framewise
 from nnefkit.interpreter.streaming.timeline import Flow, Refusal, steps_in
 from nnefkit.nnef import dims
+from nnefkit.nnef.dialect import TRACT
 from nnefkit.nnef.dims import Dim
 from nnefkit.nnef.graph import Node
 from nnefkit.nnef.values import Tensor
@@ -102,7 +103,7 @@ def dyn_slice(g: Pulser, node: Node) -> list[Result] | list[Flow]:
             raise Refusal("its bounds along time are known only at run time")
         return framewise(g, node)
     first, last = single_dim(start.fact, "start"), single_dim(end.fact, "end")
-    fixed = Slice(dialect="tract", axes=(op.axis,), begin=(first,), end=(last,))
+    fixed = Slice(dialect=TRACT, axes=(op.axis,), begin=(first,), end=(last,))
     return g.expanded(lambda: g.apply(fixed, input))
 
 

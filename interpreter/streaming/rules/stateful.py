@@ -10,13 +10,12 @@ from nnefkit.interpreter.streaming.rules.delay import aligned, delayed, signal, 
 from nnefkit.interpreter.streaming.rules.framewise import framewise
 from nnefkit.interpreter.streaming.timeline import Flow, Refusal, steps_in
 from nnefkit.nnef.facts import INT64
-from nnefkit.nnef.graph import Node, map_operands
+from nnefkit.nnef.graph import Node
 from nnefkit.nnef.operation import Stateful
-from nnefkit.nnef.rewriting import symbols_of
 from nnefkit.nnef.values import Tensor
+from nnefkit.registry import emit
 from nnefkit.registry.standard.binary import ADD, MUL
 from nnefkit.registry.standard.shapes import Reshape
-from nnefkit.registry.tract_core.operands import cast
 from nnefkit.registry.tract_core.reductions import Cumsum
 from nnefkit.registry.tract_core.scan import Output, Scan, Scanned, body_fact
 from nnefkit.registry.tract_core.submodel import Submodel
@@ -45,7 +44,7 @@ def scan(g: Pulser, node: Node) -> list[Result]:
     on_time = [isinstance(port, Scanned) and port.axis == g.flows[t].axis for t, port in timed]
     if not any(on_time):
         return _scan_within_frames(g, node, op)
-    if not all(on_time) or g.time.symbol in symbols_of(op.body):
+    if not all(on_time) or g.time.symbol in op.body.symbols():
         raise Refusal("each of its steps needs the whole sequence")
     scanned = [(t, p) for t, p in zip(node.inputs, op.ports, strict=True) if isinstance(p, Scanned)]
     if len(scanned) > len(timed):
@@ -110,21 +109,17 @@ def submodel(g: Pulser, node: Node) -> list[Result]:
     op = node.op
     assert isinstance(op, Submodel)
 
+    def moved_out(inner: Node) -> list[Tensor] | None:
+        """A variable's label names a file of the submodel's."""
+        for label, weight in op.body.library.stored(inner.op).items():
+            if (variable := g.variable(weight, label)).fact != inner.output.fact:
+                raise Error(f"the weights '{label}' of a submodel cannot be moved", "streaming")
+            return [variable]
+        return None
+
     def inlined() -> list[Tensor]:
         copies = dict(zip(op.body.inputs, g.converted(node)[0], strict=True))
-        for inner in op.body.nodes:
-            stored = op.body.library.stored(inner.op)
-            if inner.op.is_input:
-                continue
-            if stored:  # its label names a file of the submodel's
-                ((label, weight),) = stored.items()
-                results: Any = [g.variable(weight, label)]
-                if results[0].fact != inner.output.fact:
-                    raise Error(f"the weights '{label}' of a submodel cannot be moved", "streaming")
-            else:
-                operands = map_operands(copies.__getitem__, inner.operands)
-                results = g.add(inner.op, operands, inner.conversions).outputs
-            copies.update(zip(inner.outputs, results, strict=True))
+        g.inline(op.body.nodes, copies, moved_out)
         return [copies[tensor] for tensor in op.body.outputs]
 
     return g.expanded(inlined)
@@ -146,7 +141,7 @@ def range_(g: Pulser, node: Node) -> Flow:
     length = whole.shape[g.time.axis_of(whole)]
     frames = g.time.frames_in(length)
     ones = g.apply(Reshape(shape=(g.extent(frames),)), signal(g, g.extent(frames), 1.0))
-    counts = g.apply(PulsedCumsum(axis=0, exclusive=True, skip=0), cast(g, ones, INT64))
+    counts = g.apply(PulsedCumsum(axis=0, exclusive=True, skip=0), emit.cast(g, ones, INT64))
     first, stride = (g.apply(TypedCast(to="i64"), g.static(tensor)) for tensor in (start, step))
     numbers = g.apply(ADD, g.apply(MUL, counts, stride), first)
-    return Flow(cast(g, numbers, whole.dtype), 0, frames, 0, length)
+    return Flow(emit.cast(g, numbers, whole.dtype), 0, frames, 0, length)

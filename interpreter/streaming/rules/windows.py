@@ -16,13 +16,13 @@ from nnefkit.nnef import dims
 from nnefkit.nnef.graph import Node, map_operands
 from nnefkit.nnef.operation import Operation
 from nnefkit.nnef.values import Tensor
+from nnefkit.registry import emit
 from nnefkit.registry.standard.binary import DIV
 from nnefkit.registry.standard.pooling import Box, Pool
 from nnefkit.registry.standard.sampling import ArgmaxPool, IndexedMaxPool, MaxPool
 from nnefkit.registry.standard.slicing import Pad
 from nnefkit.registry.standard.windows import Window, Windowed
 from nnefkit.registry.tract_core.fourier import Stft
-from nnefkit.registry.tract_core.operands import cast
 from nnefkit.registry.tract_core.quantized import QuantizedConv
 
 
@@ -63,7 +63,7 @@ def _forward(g: Pulser, node: Node, flow: Flow, windows: list[Window]) -> Flow:
         if result.fact.dtype.kind != "f":
             raise Refusal("it takes a mean of integers while ignoring a border along time")
         share = along(g, _share_inside(g, flow, window), flow.axis, result.fact.rank)
-        result = g.apply(DIV, result, cast(g, share, result.fact.dtype))
+        result = g.apply(DIV, result, emit.cast(g, share, result.fact.dtype))
     return evolve(flow, tensor=result, frames=frames, delay=delay)
 
 
@@ -92,7 +92,7 @@ def _share_inside(g: Pulser, flow: Flow, window: Window) -> Tensor:
 def _lowest(g: Pulser, op: MaxPool, flow: Flow, window: Window) -> float:
     """The value of a border that never wins, which is also that of a window wholly inside it."""
     dtype = flow.tensor.fact.dtype
-    if op.dialect != "tract" or dtype.kind != "f":
+    if not op.dialect.max_pool_ignores_padding or dtype.kind != "f":
         return -inf
     g.need_length(flow, window.dilation)
     widest = max(*g.time.values(window.before), *g.time.values(window.after))
@@ -146,7 +146,7 @@ def max_pool_with_index(g: Pulser, node: Node) -> list[Result]:
     assert isinstance(op, IndexedMaxPool)
     fields: dict[str, Any] = op.geometry() | {"dialect": op.dialect}
     maxima = g.expanded(lambda: g.apply(MaxPool(**fields), input))
-    if op.dialect == "tract":
+    if op.dialect.pool_index_in_plane:
         return [*maxima, Refusal("it needs an index that counts over the whole sequence")]
     try:
         return maxima + g.expanded(lambda: g.apply(ArgmaxPool(**fields), input))

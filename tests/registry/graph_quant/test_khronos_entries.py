@@ -23,7 +23,9 @@ def results(model, inputs):
     assert flat.flatten().dumps() == flat.dumps()
     assert_same(flat.run(inputs), outputs, 0, 0)
     bare = without_entries(model.graph)
-    assert not any(bare.library.quantizations(n.op) or n.output.fact.grid for n in bare.nodes)
+    assert not any(
+        bare.library.quantizations(n.op) or n.output.fact.quantization for n in bare.nodes
+    )
     assert_same(Runner(bare).run(inputs), outputs, 0, 0)
     return outputs
 

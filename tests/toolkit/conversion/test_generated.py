@@ -1,9 +1,9 @@
-"""Generated graphs of standard operations, from either dialect to either peer."""
+"""Generated graphs of standard operations, from either dialect to either target."""
 
 import nnef
 import pytest
 
-from reference_tools import converted, parsed_by_khronos, run_in_peer, warned
+from reference_tools import converted, parsed_by_khronos, run_in_target, warned
 from standard_graphs import standard_graph
 from support import assert_same, seeds
 
@@ -22,18 +22,24 @@ def test_tract_computes_the_same(seed, dialect):
         assert set(model.dumps().splitlines()) <= set(result.dumps().splitlines())
 
 
-@pytest.mark.parametrize("dialect", ["khronos", "tract"])
-@pytest.mark.parametrize("seed", [seed + 1000 for seed in SEEDS])
-def test_khronos_accepts_it_and_computes_the_same_where_it_runs(seed, dialect):
+def compared_in_khronos(seed, dialect):
+    """Whether Khronos's interpreter could run the conversion. Its parser must accept it anyway."""
     model, inputs = standard_graph(seed, dialect)
     result = converted(model, "khronos", inputs, atol=1e-4, run=False)
     graph = parsed_by_khronos(result)
     if MISJUDGED & {operation.name for operation in graph.operations}:
-        return
+        return False
     nnef.infer_shapes(graph)
     try:
-        outputs = run_in_peer(result, inputs)
+        outputs = run_in_target(result, inputs)
     except ValueError as error:
         assert "not implemented" in str(error)
-    else:
-        assert_same(outputs, model.run(inputs), atol=1e-4)
+        return False
+    assert_same(outputs, model.run(inputs), atol=1e-4)
+    return True
+
+
+@pytest.mark.parametrize("dialect", ["khronos", "tract"])
+def test_khronos_accepts_it_and_computes_the_same_where_it_runs(dialect):
+    compared = [seed for seed in SEEDS if compared_in_khronos(seed + 1000, dialect)]
+    assert len(compared) >= len(SEEDS) // 2

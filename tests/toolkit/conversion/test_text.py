@@ -1,4 +1,4 @@
-"""What becomes of a model's text: it stays where the peer reads it alike, and only there."""
+"""What becomes of a model's text: it stays where the target reads it alike, and only there."""
 
 import nnef
 import pytest
@@ -16,7 +16,7 @@ def fragment(parameters, body, results="b: T", name="f"):
     return text.replace(": T", ": tensor<scalar>")
 
 
-# The dialect that the text is in, its fragments, its body, and the peers that read it alike.
+# The dialect that the text is in, its fragments, its body, and the targets that read it alike.
 CASES = [
     ("khronos", "", "y = x * 2.0 + z;", BOTH),
     ("khronos", "", "y = x * -1.0;", BOTH),

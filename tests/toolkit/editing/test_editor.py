@@ -93,7 +93,7 @@ def test_replacing_a_weight_leaves_the_text(model, key):
     np.testing.assert_allclose(inner(edited, "c1"), 2 * inner(model, "c1"), rtol=1e-5)
 
 
-def test_a_model_may_be_unsound_between_edits(model):
+def test_a_model_may_be_invalid_between_edits(model):
     editor = model.edit().replace_weight("w1", floats(5, 2, 3))
     with pytest.raises(nnefkit.Error, match="conv") as caught:
         editor.finish()

@@ -33,7 +33,7 @@ def test_a_variable_takes_its_values_to_a_new_label():
     assert_same(edited.run(X), model.run(X))
 
 
-def test_a_label_that_leaves_the_model_can_be_mended():
+def test_a_label_that_leaves_the_model_can_be_corrected():
     model = model_of(VARIABLE.replace("'w'", "'../w'") + "y = mul(x, w);", X, tensors=W)
     edited = model.edit().set_arguments("w", label="w").finish()
     assert_same(edited.run(X), {"y": X["x"] * W["w"]})

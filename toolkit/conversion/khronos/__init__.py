@@ -23,9 +23,10 @@ from nnefkit.grammar.errors import Error
 from nnefkit.grammar.literals import PLAIN_NAME
 from nnefkit.grammar.syntax import KEYWORDS
 from nnefkit.nnef.builder import Names
+from nnefkit.nnef.dialect import KHRONOS
 from nnefkit.nnef.facts import FLOAT32
 from nnefkit.nnef.graph import Graph, Node, needed_nodes
-from nnefkit.nnef.rewriting import Change
+from nnefkit.nnef.rewriting import Outcome
 from nnefkit.nnef.values import Tensor
 from nnefkit.registry.standard.sources import Variable
 from nnefkit.rewrites import expand_rnn
@@ -44,12 +45,16 @@ STANDARD_OPERATIONS = [
 ]
 
 
-def convert(graph: Graph, tolerant: bool) -> tuple[Graph, list[Change]]:
+def convert(graph: Graph, tolerant: bool) -> tuple[Graph, list[Outcome]]:
     refusals = _interface_refusals(graph)
     if refusals and refusals[0].error and not tolerant:
         raise refusals[0].error
-    first = ToKhronos(_without_attributes(graph), STANDARD_OPERATIONS, graph.library, tolerant)
-    second = ToKhronos(first.run(), forms.RULES, graph.library.in_dialect("khronos"), tolerant)
+    first = ToKhronos(
+        _without_attributes(graph), STANDARD_OPERATIONS, graph.library, tolerant=tolerant
+    )
+    second = ToKhronos(
+        first.run(), forms.RULES, graph.library.in_dialect(KHRONOS), tolerant=tolerant
+    )
     result = _with_valid_names(second.run())
     return result, [*refusals, *first.changes, *second.changes]
 
@@ -58,12 +63,12 @@ def is_valid_name(name: str) -> bool:
     return bool(PLAIN_NAME.match(name)) and name not in KEYWORDS
 
 
-def _interface_refusals(graph: Graph) -> list[Change]:
+def _interface_refusals(graph: Graph) -> list[Outcome]:
     """Callers know a model by its inputs and outputs, so those are never renamed or dropped."""
 
-    def refusal(tensor: Tensor, reason: str) -> Change:
+    def refusal(tensor: Tensor, reason: str) -> Outcome:
         node = graph.producers[tensor]
-        return Change(node, None, node.origin.locate(Error(reason, "conversion")))
+        return Outcome.failure(node, node.origin.locate(Error(reason, "conversion")))
 
     found, seen = [], set()
     for tensor in (*graph.inputs, *graph.outputs):
@@ -87,7 +92,7 @@ def _without_attributes(graph: Graph) -> Graph:
         is_weight = isinstance(node.op, Variable) and facts[0].dtype == FLOAT32
         return all(fact.constant for fact in facts) and not is_weight
 
-    if graph.dialect == "khronos":
+    if graph.dialect is KHRONOS:
         return graph
     wanted = [tensor for node in graph.nodes if not is_spare(node) for tensor in node.outputs]
     return evolve(graph, nodes=needed_nodes(graph.nodes, [*graph.outputs, *wanted]))

@@ -9,6 +9,7 @@ from nnefkit.conversion.converter import rule
 from nnefkit.conversion.khronos.general import LACKS, ToKhronos
 from nnefkit.nnef.operation import Operation
 from nnefkit.nnef.values import Tensor
+from nnefkit.registry import emit
 from nnefkit.registry.standard.activations import Clamp
 from nnefkit.registry.standard.binary import ADD, EQ, GT, LT, MUL, NE, OR, SUB, Select
 from nnefkit.registry.standard.products import MatMul
@@ -65,8 +66,12 @@ def product_reduce(g: ToKhronos, op: ProductReduce, input: Tensor) -> Tensor:
     for axis in op.axes:
         while (extent := g.fixed(input.fact.shape)[axis]) != 1:
             half = (extent + 1) // 2 or 1
-            input = g.pad_axis(input, axis, (0, 2 * half - extent), "constant", 1.0)
-            input = g.apply(MUL, g.part(input, axis, 0, half), g.part(input, axis, half, 2 * half))
+            input = emit.pad_axis(g, input, axis, (0, 2 * half - extent), "constant", 1.0)
+            input = g.apply(
+                MUL,
+                emit.strided_slice(g, input, axis, 0, half),
+                emit.strided_slice(g, input, axis, half, 2 * half),
+            )
     return input
 
 
@@ -76,7 +81,7 @@ def cumsum(g: ToKhronos, op: Cumsum, input: Tensor) -> Tensor:
 
     def shifted(tensor: Tensor, distance: int) -> Tensor:
         amounts = (-distance, distance) if op.reverse else (distance, -distance)
-        return g.pad_axis(tensor, op.axis, amounts)
+        return emit.pad_axis(g, tensor, op.axis, amounts)
 
     extent, sums = g.fixed(input.fact.shape)[op.axis], shifted(input, int(op.exclusive))
     for power in range((extent - 1).bit_length()):
@@ -93,20 +98,22 @@ def einsum(g: ToKhronos, op: Einsum, inputs: list[Tensor]) -> Tensor:
         needed = output + "".join(letters for _, letters in others)
         terms = [_contracted(g, left, right, needed), *others]
     tensor, letters = _summed(g, terms[0], output)
-    ordered = g.transpose(tensor, [letters.index(letter) for letter in output if letter in letters])
+    ordered = emit.transpose(
+        g, tensor, [letters.index(letter) for letter in output if letter in letters]
+    )
     return g.reshape(ordered, g.node.output.fact.shape)
 
 
 def _distinct(g: ToKhronos, tensor: Tensor, letters: str) -> Term:
     """Without axes of extent 1, and with the diagonal in place of a repeated letter."""
     ones = [axis for axis, extent in enumerate(tensor.fact.shape) if extent == 1]
-    tensor, letters = g.squeeze(tensor, *ones), "".join(np.delete(list(letters), ones))
+    tensor, letters = emit.squeeze(g, tensor, *ones), "".join(np.delete(list(letters), ones))
     while letter := next((c for c in letters if letters.count(c) > 1), None):
         pair = [axis for axis, other in enumerate(letters) if other == letter][:2]
         rest = [axis for axis in range(len(letters)) if axis not in pair]
         extent = g.fixed(tensor.fact.shape)[pair[0]]
-        merged = g.merge_axes(g.transpose(tensor, pair + rest), 0, 2)
-        tensor = g.part(merged, 0, 0, extent * extent, extent + 1)
+        merged = emit.merge_axes(g, emit.transpose(g, tensor, pair + rest), 0, 2)
+        tensor = emit.strided_slice(g, merged, 0, 0, extent * extent, extent + 1)
         letters = letter + "".join(letters[axis] for axis in rest)
     return tensor, letters
 
@@ -116,7 +123,7 @@ def _summed(g: ToKhronos, term: Term, needed: str) -> Term:
     axes = tuple(axis for axis, letter in enumerate(letters) if letter not in needed)
     if not axes:
         return term
-    total = g.squeeze(g.apply(SumReduce(axes=axes), tensor), *axes)
+    total = emit.squeeze(g, g.apply(SumReduce(axes=axes), tensor), *axes)
     return total, "".join(letter for letter in letters if letter in needed)
 
 
@@ -130,7 +137,7 @@ def _contracted(g: ToKhronos, left: Term, right: Term, needed: str) -> Term:
     rows, columns = ([c for c in a[1] if c not in b[1]] for a, b in ((left, right), (right, left)))
 
     def matrices(term: Term, *groups: list[str]) -> Tensor:
-        ordered = g.transpose(term[0], [term[1].index(c) for group in groups for c in group])
+        ordered = emit.transpose(g, term[0], [term[1].index(c) for group in groups for c in group])
         return g.reshape(ordered, [prod(extents[c] for c in group) for group in groups])
 
     a, b = matrices(left, batch, rows, inner), matrices(right, batch, inner, columns)
@@ -144,10 +151,10 @@ def fft(g: ToKhronos, op: Fft, input: Tensor) -> Tensor:
     count = g.fixed(input.fact.shape)[op.axis]
     g.require_table(2 * count, 2 * count)
     matrix = op.changed(axis=1).run(np.eye(2 * count).reshape(2 * count, count, 2))
-    moved = g.move_axis(input, op.axis, -2)
+    moved = emit.move_axis(g, input, op.axis, -2)
     rows = g.reshape(moved, (prod(g.fixed(moved.fact.shape[:-2])), 2 * count))
     result = g.apply(MatMul(), rows, g.along(matrix.reshape(2 * count, 2 * count), 0))
-    return g.move_axis(g.reshape(result, moved.fact.shape), -2, op.axis)
+    return emit.move_axis(g, g.reshape(result, moved.fact.shape), -2, op.axis)
 
 
 @rule("stft", Stft, purpose=LACKS)
@@ -159,7 +166,7 @@ def stft(g: ToKhronos, op: Stft, input: Tensor, window: Tensor | None) -> Any:
         size = prod(g.fixed(window.fact.shape))
         window, spare = g.reshape(window, (1,) * (op.axis + 1) + (size,)), op.frame - size
         frames = g.apply(
-            MUL, frames, g.pad_axis(window, op.axis + 1, (spare // 2, spare - spare // 2))
+            MUL, frames, emit.pad_axis(g, window, op.axis + 1, (spare // 2, spare - spare // 2))
         )
     return g.apply(Fft(axis=op.axis + 1, inverse=False), frames)
 

@@ -23,10 +23,12 @@ from nnefkit.conversion.common import (
 from nnefkit.conversion.converter import rule
 from nnefkit.conversion.khronos.general import LACKS, ToKhronos, fixed_shapes
 from nnefkit.nnef import dims
+from nnefkit.nnef.dialect import KHRONOS, TRACT
 from nnefkit.nnef.facts import FLOAT32
 from nnefkit.nnef.graph import Node
 from nnefkit.nnef.operation import Literal, Operation
 from nnefkit.nnef.values import Tensor
+from nnefkit.registry import emit
 from nnefkit.registry.standard.activations import Prelu
 from nnefkit.registry.standard.binary import DIV, Select
 from nnefkit.registry.standard.convolution import (
@@ -52,9 +54,7 @@ _REFUSED = "Khronos's shape inference refuses these operands of {op}"
 
 @rule("external", TypedExternal, purpose=LACKS)
 def external(g: ToKhronos, op: TypedExternal) -> Tensor:
-    return g.apply(
-        External(dialect="khronos", generic=g.node.output.fact.type_name, shape=op.shape)
-    )
+    return g.apply(External(dialect=KHRONOS, generic=g.node.output.fact.type_name, shape=op.shape))
 
 
 @rule("cast", TypedCast, purpose=LACKS)
@@ -62,7 +62,7 @@ def cast(g: ToKhronos, op: TypedCast, input: Tensor) -> Tensor:
     kind = g.node.output.fact.type_name
     if kind == input.fact.type_name:
         return input
-    return g.apply(Cast(dialect="khronos", generic=kind), input)
+    return g.apply(Cast(dialect=KHRONOS, generic=kind), input)
 
 
 @rule("literal", Literal, purpose="in Khronos's NNEF only a single value serves as a tensor")
@@ -79,7 +79,7 @@ def literal(g: ToKhronos, op: Literal) -> Tensor | None:
             float(str(item)) if items.dtype == FLOAT32 else item.item() for item in items.flat
         )
         return g.apply(
-            Constant(dialect="khronos", generic=op.fact.type_name, shape=items.shape, value=values)
+            Constant(dialect=KHRONOS, generic=op.fact.type_name, shape=items.shape, value=values)
         )
     return None
 
@@ -101,13 +101,13 @@ def fill(g: ToKhronos, op: Constant) -> Tensor | None:
     storage.khronos_type(g, np.array(op.value))
     if len(op.value) == dims.volume(op.shape):
         return None
-    return g.stretch(g.apply(op.changed(shape=(1,) * len(op.shape))), op.shape)
+    return emit.broadcast_to(g, g.apply(op.changed(shape=(1,) * len(op.shape))), op.shape)
 
 
 @rule("logical-copy", Copy, purpose="Khronos's interpreter corrupts a copy of logicals")
 def logical_copy(g: ToKhronos, op: Copy, x: Tensor) -> Tensor | None:
     is_logical = x.fact.type_name == "logical"
-    return g.apply(Cast(dialect="khronos", generic="logical"), x) if is_logical else None
+    return g.apply(Cast(dialect=KHRONOS, generic="logical"), x) if is_logical else None
 
 
 @rule("standard-name", "recip", "square", purpose=LACKS)
@@ -133,12 +133,12 @@ def empty_operand(g: ToKhronos, op: Operation, *operands: Any) -> None:
 def slice_meaning(g: ToKhronos, op: Slice, input: Tensor) -> Tensor | None:
     shape = dims.known(input.fact.shape)
     rows = zip(op.axes, op.begin, op.end, op.stride or (1,) * len(op.axes), strict=True)
-    if reads_alike(op, shape, "khronos") and all(
+    if reads_alike(op, shape, KHRONOS) and all(
         -shape[axis] <= begin < shape[axis] + (step > 0) and abs(end) < 2**31  # type: ignore[operator,arg-type]
         for axis, begin, end, step in rows
     ):
         return None
-    return g.keep(plain_slice(op, shape, "khronos"), [input]).output
+    return g.keep(plain_slice(op, shape, KHRONOS), [input]).output
 
 
 @rule("pad-replicate", Pad, purpose="Khronos's NNEF spells the border 'replicated' as 'replicate'")
@@ -154,7 +154,7 @@ def pad_mirror(g: ToKhronos, op: Pad, input: Tensor) -> Tensor | None:
 @rule("ascending-axes", Unsqueeze, purpose="Khronos's tools take these axes in ascending order")
 def ascending_axes(g: ToKhronos, op: Unsqueeze, input: Tensor) -> Tensor | None:
     axes = tuple(sorted(op.axes))
-    return None if axes == op.axes else g.unsqueeze(input, *axes)
+    return None if axes == op.axes else emit.unsqueeze(g, input, *axes)
 
 
 @rule("no-factors", MultilinearUpsample, purpose="Khronos's interpreter gives zeros for this")
@@ -176,13 +176,13 @@ def bias(g: ToKhronos, op: Operation, *operands: Tensor) -> Tensor | None:
     "deconv-filter", Deconv, purpose="Khronos's NNEF reads this deconv's filter as [in, out, ...]"
 )
 def deconv_filter(g: ToKhronos, op: Deconv, input: Tensor, filter: Tensor, bias: Tensor) -> Any:
-    if op.dialect == "khronos":
+    if op.dialect is KHRONOS:
         return None
     (groups,) = g.fixed([op.group_count(input.fact, filter.fact)])
     swapped = swapped_channels(g, filter, groups)
     if swapped is filter and not op.output_shape:
         return None
-    standard = op.changed(dialect="khronos", groups=groups, output_shape=())
+    standard = op.changed(dialect=KHRONOS, groups=groups, output_shape=())
     if op.output_shape:  # tract may ask for a shape that the specification's rule refuses
         padding = amounts_of(op.windows(input.fact, filter.fact)[2:])
         standard = standard.changed(padding=padding)
@@ -191,7 +191,7 @@ def deconv_filter(g: ToKhronos, op: Deconv, input: Tensor, filter: Tensor, bias:
 
 @rule("deconv-groups", Deconv, purpose="Khronos's interpreter miscounts these groups of deconv")
 def deconv_groups(g: ToKhronos, op: Deconv, input: Tensor, filter: Tensor, bias: Tensor) -> Any:
-    if op.groups or op.dialect == "tract" or filter.fact.shape[1] == 1:
+    if op.groups or op.dialect is TRACT or filter.fact.shape[1] == 1:
         return None
     (groups,) = g.fixed([op.group_count(input.fact, filter.fact)])
     return g.apply(op.changed(groups=groups), input, filter, bias)
@@ -200,12 +200,12 @@ def deconv_groups(g: ToKhronos, op: Deconv, input: Tensor, filter: Tensor, bias:
 @rule("max-pool-border", MaxPool, purpose="in Khronos's NNEF a 'constant' border counts as 0")
 def max_pool_border(g: ToKhronos, op: MaxPool, input: Tensor) -> Tensor | None:
     windows, shape = op.windows(input.fact), input.fact.shape
-    if op.dialect == "khronos" or op.effective_border != "ignore":
+    if op.dialect is KHRONOS or op.effective_border != "ignore":
         return None
     is_padded = any(dims.at_least(amount, 1) for pair in amounts_of(windows) for amount in pair)
     if not (is_padded and op.border == "constant" or has_empty_windows(g, windows, shape)):
         return None
-    maxima = g.apply(op.changed(dialect="khronos", border="ignore"), input)
+    maxima = g.apply(op.changed(dialect=KHRONOS, border="ignore"), input)
     return with_empty_windows(g, maxima, windows, shape, float(np.finfo(FLOAT32).min))
 
 
@@ -217,7 +217,7 @@ def matmul_batch(g: ToKhronos, op: MatMul, a: Tensor, b: Tensor) -> Tensor | Non
     if dims.volume(b.fact.shape[:-2]) == 1 and not op.transposeA:  # further rows, so no copies
         rows = g.reshape(a, (dims.volume(a.fact.shape[:-1]), a.fact.shape[-1]))
         return g.reshape(g.apply(op, rows, g.reshape(b, b.fact.shape[-2:])), result)
-    return g.apply(op, *(g.stretch(t, result[:-2] + t.fact.shape[-2:]) for t in (a, b)))
+    return g.apply(op, *(emit.broadcast_to(g, t, result[:-2] + t.fact.shape[-2:]) for t in (a, b)))
 
 
 @rule("select-ranks", Select, purpose="Khronos's interpreter aborts on select with these ranks")
@@ -226,7 +226,7 @@ def select_ranks(g: ToKhronos, op: Select, *operands: Tensor) -> Tensor | None:
     stretches = any(dims.volume(t.fact.shape) not in (1, dims.volume(shape)) for t in operands)
     if not stretches or all(tensor.fact.rank == len(shape) for tensor in operands):
         return None
-    return g.apply(op, *(g.unsqueeze(t, *range(t.fact.rank, len(shape))) for t in operands))
+    return g.apply(op, *(emit.unsqueeze(g, t, *range(t.fact.rank, len(shape))) for t in operands))
 
 
 @rule("signed-codes", ZeroPointLinearQuantize, purpose="Khronos's tools clamp these codes wrongly")
@@ -241,7 +241,7 @@ def _is_misjudged(node: Node) -> bool:
     if isinstance(node.op, AddN):
         return set(shapes) != {result}
     if isinstance(node.op, SeparableConv | SeparableDeconv):
-        is_tracts = getattr(node.op, "dialect", "khronos") == "tract"
+        is_tracts = getattr(node.op, "dialect", KHRONOS) is TRACT
         is_plain = node.op.groups == 1 and shapes[1][:2] == (shapes[2][1], 1) and len(result) > 2
         return is_tracts or not is_plain
     return shapes[0] != result
@@ -262,7 +262,7 @@ def misjudged(g: ToKhronos, op: Operation, *operands: Any) -> Any:
     purpose=_REFUSED,
 )
 def batch_index(g: ToKhronos, op: Operation, input: Tensor, rois: Tensor, batch: Tensor) -> Any:
-    return g.apply(op, input, rois, g.squeeze(batch, 1)) if batch.fact.rank == 2 else None
+    return g.apply(op, input, rois, emit.squeeze(g, batch, 1)) if batch.fact.rank == 2 else None
 
 
 RULES = [

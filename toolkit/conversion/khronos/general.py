@@ -7,6 +7,7 @@ from nnefkit.conversion.common import expanded, with_explicit_casts
 from nnefkit.conversion.converter import Converter, rule
 from nnefkit.grammar.limits import current_limits, past_limit
 from nnefkit.nnef import dims
+from nnefkit.nnef.dialect import KHRONOS
 from nnefkit.nnef.facts import BOOL, FLOAT32, Fact
 from nnefkit.nnef.graph import Node
 from nnefkit.nnef.operation import Literal, Measure, Operation, Stateful
@@ -20,7 +21,7 @@ EXACT = 2**24
 
 
 class ToKhronos(Converter):
-    target = "khronos"
+    target = KHRONOS
 
     @cached_property
     def bounds(self) -> dict[Tensor, Bounds]:
@@ -51,7 +52,7 @@ def fixed_shapes(g: ToKhronos, op: Operation, *operands: Any) -> Any:
     node = g.node
     if isinstance(op, Measure):
         raise g.refusal("an attribute depends on the values of an input")
-    if any(tensor.fact.grid for tensor in node.inputs):
+    if any(tensor.fact.quantization for tensor in node.inputs):
         raise g.refusal("an operand is of a quantized type")
     if not _is_symbolic(node):
         return None
@@ -72,10 +73,10 @@ def fold(g: ToKhronos, op: Operation, *operands: Any) -> Any:
     if not node.inputs and g.is_standard(op) or not all(t.fact.constant for t in node.outputs):
         return None
     is_plain = all(t.fact.dtype in (FLOAT32, BOOL) for t in (*node.inputs, *node.outputs))
-    is_valid = is_plain and not node.conversions or g.source.dialect == "khronos"
+    is_valid = is_plain and not node.conversions or g.source.dialect is KHRONOS
     if op.assigns or (g.is_standard(op) or type(op) is TypedCast) and is_valid:
         return None
-    if g.source.dialect == "khronos" and op.implements("expand"):
+    if g.source.dialect is KHRONOS and op.implements("expand"):
         return None
     contents = [g.content(tensor) for tensor in node.outputs]
     if any(content is None for content in contents):

@@ -11,6 +11,7 @@ from nnefkit.conversion.khronos.general import LACKS, ToKhronos
 from nnefkit.conversion.khronos.indexing import gathered, require_addressable
 from nnefkit.conversion.khronos.integers import as_scalars
 from nnefkit.nnef.values import Tensor
+from nnefkit.registry import emit
 from nnefkit.registry.standard.activations import Clamp
 from nnefkit.registry.standard.binary import ADD, DIV, EQ, GT, LE, LT, MIN, MUL, OR, SUB, Select
 from nnefkit.registry.standard.joining import AddN
@@ -42,7 +43,7 @@ def resize(g: ToKhronos, op: Resizing, input: Tensor, *others: Tensor | None) ->
             if is_inside is not None:
                 mask = g.along(is_inside, axis, is_inside.dtype)
                 result = g.apply(Select(), mask, result, op.outside_value())
-    return g.cast(result, input.fact.dtype)
+    return emit.cast(g, result, input.fact.dtype)
 
 
 def _resampled(g: ToKhronos, input: Tensor, axis: int, taps: Taps) -> Tensor:
@@ -57,10 +58,12 @@ def _resampled(g: ToKhronos, input: Tensor, axis: int, taps: Taps) -> Tensor:
 def grid_sample(g: ToKhronos, op: GridSample, input: Tensor, grid: Tensor) -> Tensor:
     (batch, channels, *extents), last = g.fixed(input.fact.shape), grid.fact.rank - 1
     require_addressable(g, batch * prod(extents))
-    rows = g.reshape(g.move_axis(as_scalars(g, input), 1, -1), (batch * prod(extents), channels))
+    rows = g.reshape(
+        emit.move_axis(g, as_scalars(g, input), 1, -1), (batch * prod(extents), channels)
+    )
     axes = [_Axis(g, op, extent) for extent in extents]
     places = [
-        axis.places(g.squeeze(g.part(grid, last, column, column + 1), last))
+        axis.places(emit.squeeze(g, emit.strided_slice(g, grid, last, column, column + 1), last))
         for column, axis in zip(reversed(range(len(axes))), axes, strict=True)
     ]
     strays = g.constant(False)
@@ -73,7 +76,7 @@ def grid_sample(g: ToKhronos, op: GridSample, input: Tensor, grid: Tensor) -> Te
             position = g.apply(ADD, g.apply(MUL, position, float(extent)), index)
             weight = g.apply(MUL, weight, share)
         terms.append(g.apply(MUL, gathered(g, rows, 0, position), weight))
-    return g.cast(g.move_axis(_sum(g, terms), -1, 1), input.fact.dtype)
+    return emit.cast(g, emit.move_axis(g, _sum(g, terms), -1, 1), input.fact.dtype)
 
 
 class _Axis:

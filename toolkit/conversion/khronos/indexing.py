@@ -9,8 +9,10 @@ import numpy as np
 from nnefkit.conversion.converter import rule
 from nnefkit.conversion.khronos.general import EXACT, LACKS, ToKhronos
 from nnefkit.conversion.khronos.integers import as_integers, as_scalars, bounds_of
+from nnefkit.nnef.dialect import KHRONOS
 from nnefkit.nnef.facts import FLOAT32, INT32, INT64
 from nnefkit.nnef.values import Tensor
+from nnefkit.registry import emit
 from nnefkit.registry.standard.binary import (
     ADD,
     AND,
@@ -46,7 +48,6 @@ from nnefkit.registry.tract_core.indexing import (
     ScatterNd,
     TractGather,
 )
-from nnefkit.registry.tract_core.operands import raised_to_rank
 from nnefkit.registry.tract_core.reductions import (
     ArgmaxReduceLast,
     ArgminReduceLast,
@@ -70,7 +71,7 @@ def require_addressable(g: ToKhronos, count: int) -> None:
 def _positions(g: ToKhronos, indices: Tensor, extent: int) -> Tensor:
     """Indices as scalars, with the negative ones counted from the end."""
     require_addressable(g, extent)
-    real = g.cast(indices, FLOAT32)
+    real = emit.cast(g, indices, FLOAT32)
     if bounds_of(g, indices)[0] >= 0:
         return real
     return g.apply(Select(), g.apply(LT, real, 0.0), g.apply(ADD, real, float(extent)), real)
@@ -78,12 +79,12 @@ def _positions(g: ToKhronos, indices: Tensor, extent: int) -> Tensor:
 
 def gathered(g: ToKhronos, input: Tensor, axis: int, positions: Tensor) -> Tensor:
     """`gather` at positions that are scalars."""
-    return g.apply(Gather(axis=axis), input, g.cast(positions, INT32))
+    return g.apply(Gather(axis=axis), input, emit.cast(g, positions, INT32))
 
 
 @rule("gather", TractGather, purpose=LACKS)
 def gather(g: ToKhronos, op: TractGather, input: Tensor, indices: Tensor) -> Tensor:
-    input = g.cast(input, g.node.output.fact.dtype)
+    input = emit.cast(g, input, g.node.output.fact.dtype)
     if bounds_of(g, indices)[0] >= 0:
         return g.apply(Gather(axis=op.axis), input, indices)
     return gathered(g, input, op.axis, _positions(g, indices, g.fixed(input.fact.shape)[op.axis]))
@@ -111,7 +112,11 @@ def _row_positions(g: ToKhronos, extents: Sequence[int], indices: Tensor, batch:
         g.along(range(extent), axis)
         if axis < batch
         else _positions(
-            g, g.squeeze(g.part(indices, last, axis - batch, axis - batch + 1), last), extent
+            g,
+            emit.squeeze(
+                g, emit.strided_slice(g, indices, last, axis - batch, axis - batch + 1), last
+            ),
+            extent,
         )
         for axis, extent in enumerate(extents)
     ]
@@ -124,14 +129,14 @@ def _row_positions(g: ToKhronos, extents: Sequence[int], indices: Tensor, batch:
 @rule("gather-elements", GatherElements, purpose=LACKS)
 def gather_elements(g: ToKhronos, op: GatherElements, input: Tensor, indices: Tensor) -> Tensor:
     positions = _element_positions(g, input, indices, op.axis)
-    return gathered(g, g.merge_axes(input, 0, input.fact.rank), 0, positions)
+    return gathered(g, emit.merge_axes(g, input, 0, input.fact.rank), 0, positions)
 
 
 @rule("gather-nd", GatherNd, purpose=LACKS)
 def gather_nd(g: ToKhronos, op: GatherNd, input: Tensor, indices: Tensor) -> Tensor:
     depth = op.batch_dims + g.fixed(indices.fact.shape)[-1]
     positions = _row_positions(g, g.fixed(input.fact.shape[:depth]), indices, op.batch_dims)
-    return gathered(g, g.merge_axes(input, 0, depth), 0, positions)
+    return gathered(g, emit.merge_axes(g, input, 0, depth), 0, positions)
 
 
 @rule("scatter", ScatterElements, ScatterNd, purpose=LACKS)
@@ -158,8 +163,10 @@ def scatter(g: ToKhronos, op: Scattering, input: Tensor, indices: Tensor, update
     if input.fact.dtype.kind != "f" and abs(neutral) == inf:
         neutral = bounds_of(g, input)[neutral > 0]
     is_hit = g.apply(EQ, g.along(range(count), 0), positions)
-    terms = g.apply(Select(), is_hit, g.unsqueeze(updates, 0), g.number(neutral, updates))
-    return g.reshape(g.apply(combine, rows, g.squeeze(g.apply(reduce(axes=(1,)), terms), 1)), shape)
+    terms = g.apply(Select(), is_hit, emit.unsqueeze(g, updates, 0), g.number(neutral, updates))
+    return g.reshape(
+        g.apply(combine, rows, emit.squeeze(g, g.apply(reduce(axes=(1,)), terms), 1)), shape
+    )
 
 
 def _last_writers(g: ToKhronos, positions: Tensor, count: int) -> Tensor:
@@ -175,19 +182,19 @@ def _last_writers(g: ToKhronos, positions: Tensor, count: int) -> Tensor:
     writers = g.apply(
         Select(), g.apply(EQ, rows, positions), g.along(count + np.arange(given), 1), rows
     )
-    return g.squeeze(g.apply(MaxReduce(axes=(1,)), writers), 1)
+    return emit.squeeze(g, g.apply(MaxReduce(axes=(1,)), writers), 1)
 
 
 @rule("one-hot", OneHot, purpose=LACKS)
 def one_hot(g: ToKhronos, op: OneHot, input: Tensor) -> Tensor:
-    positions = g.unsqueeze(_positions(g, input, op.dim), op.axis)
+    positions = emit.unsqueeze(g, _positions(g, input, op.dim), op.axis)
     is_hot = g.apply(EQ, positions, g.along(range(op.dim), op.axis))
     return g.apply(Select(), is_hot, op.value_on, op.value_off)
 
 
 @rule("broadcast", Broadcast, purpose=LACKS)
 def broadcast(g: ToKhronos, op: Broadcast, input: Tensor) -> Tensor:
-    return g.stretch(raised_to_rank(g, input, len(op.shape)), op.shape)
+    return emit.broadcast_to(g, emit.to_rank(g, input, len(op.shape)), op.shape)
 
 
 @rule("trilu", Trilu, purpose=LACKS)
@@ -196,7 +203,7 @@ def trilu(g: ToKhronos, op: Trilu, input: Tensor, k: Tensor) -> Tensor:
     diagonals = g.apply(
         SUB, g.along(range(columns), len(batch) + 1), g.along(range(rows), len(batch))
     )
-    is_kept = g.apply(GE if op.upper else LE, diagonals, g.reshape(g.cast(k, FLOAT32), ()))
+    is_kept = g.apply(GE if op.upper else LE, diagonals, g.reshape(emit.cast(g, k, FLOAT32), ()))
     return g.apply(Select(), is_kept, input, g.number(0, input))
 
 
@@ -204,22 +211,22 @@ def trilu(g: ToKhronos, op: Trilu, input: Tensor, k: Tensor) -> Tensor:
 def dyn_slice(g: ToKhronos, op: DynSlice, input: Tensor, start: Tensor, end: Tensor) -> Tensor:
     (count,) = g.fixed([op.len])
     if (first := g.content(start)) is not None:
-        return g.part(input, op.axis, int(first.item()), int(first.item()) + count)
+        return emit.strided_slice(g, input, op.axis, int(first.item()), int(first.item()) + count)
     require_addressable(g, g.fixed(input.fact.shape)[op.axis])
-    offset = g.reshape(g.cast(start, FLOAT32), ())
+    offset = g.reshape(emit.cast(g, start, FLOAT32), ())
     return gathered(g, input, op.axis, g.apply(ADD, g.along(range(count), 0), offset))
 
 
 @rule("downsample", Downsample, purpose=LACKS)
 def downsample(g: ToKhronos, op: Downsample, input: Tensor) -> Tensor:
-    return g.part(input, op.axis, op.modulo, input.fact.shape[op.axis], op.stride)
+    return emit.strided_slice(g, input, op.axis, op.modulo, input.fact.shape[op.axis], op.stride)
 
 
 @rule("last-extreme", ArgmaxReduceLast, ArgminReduceLast, purpose=LACKS)
 def last_extreme(g: ToKhronos, op: ArgmaxReduceLast | ArgminReduceLast, input: Tensor) -> Tensor:
     shape = g.fixed(input.fact.shape)
     for axis in op.axes:
-        input = g.part(input, axis, 0, shape[axis], -1)
+        input = emit.strided_slice(g, input, axis, 0, shape[axis], -1)
     first = ArgmaxReduce if isinstance(op, ArgmaxReduceLast) else ArgminReduce
     index = g.apply(first(axes=op.axes, dialect=op.dialect), input)
     return g.apply(SUB, g.number(prod(shape[axis] for axis in op.axes) - 1, index), index)
@@ -245,7 +252,7 @@ def topk(g: ToKhronos, op: TopK, input: Tensor, k: Tensor) -> tuple[Tensor, Tens
 
 @rule("max-pool-index", IndexedMaxPool, purpose="Khronos's NNEF counts the index in the window")
 def max_pool_index(g: ToKhronos, op: IndexedMaxPool, input: Tensor) -> Any:
-    if op.dialect == "khronos":
+    if op.dialect is KHRONOS:
         return None
     maxima = g.apply(MaxPool(**op.geometry(), dialect=op.dialect), input)
     shape, windows = g.fixed(input.fact.shape), op.windows(input.fact)

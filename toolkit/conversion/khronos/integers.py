@@ -17,6 +17,7 @@ from nnefkit.nnef.facts import BOOL, FLOAT32, DType, Fact, convert
 from nnefkit.nnef.graph import map_operands
 from nnefkit.nnef.operation import Operation
 from nnefkit.nnef.values import Tensor
+from nnefkit.registry import emit
 from nnefkit.registry.declaration import Primitive
 from nnefkit.registry.standard.activations import Clamp
 from nnefkit.registry.standard.binary import (
@@ -88,7 +89,7 @@ def as_scalars(g: ToKhronos, tensor: Tensor) -> Tensor:
     """A tensor in float32, which must hold its items exactly."""
     if tensor.fact.dtype.kind != "f":
         require_exact(g, bounds_of(g, tensor))
-    return g.cast(tensor, FLOAT32)
+    return emit.cast(g, tensor, FLOAT32)
 
 
 def as_integers(g: ToKhronos, real: Tensor, dtype: DType, bounds: Bounds) -> Tensor:
@@ -146,12 +147,14 @@ def pad(g: ToKhronos, op: Pad, input: Tensor) -> Tensor | None:
     value = g.constant(convert(np.array(op.value), dtype))
     for axis, amounts in enumerate(map(g.fixed, op.padding)):
         before, after = (
-            [g.stretch(value, input.fact.with_extent(axis, amount).shape)] if amount > 0 else []
+            [emit.broadcast_to(g, value, input.fact.with_extent(axis, amount).shape)]
+            if amount > 0
+            else []
             for amount in amounts
         )
         input = g.apply(Concat(axis=axis), [*before, input, *after]) if before + after else input
         end = input.fact.shape[axis] + min(amounts[1], 0)
-        input = g.part(input, axis, max(-amounts[0], 0), end)
+        input = emit.strided_slice(g, input, axis, max(-amounts[0], 0), end)
     return input
 
 
@@ -161,8 +164,8 @@ def pad(g: ToKhronos, op: Pad, input: Tensor) -> Tensor | None:
 def logic(g: ToKhronos, op: Operation, *operands: Tensor) -> Tensor | None:
     if operands[0].fact.dtype == BOOL:
         return None
-    result = g.apply(op, *(g.cast(tensor, BOOL) for tensor in operands))
-    return g.cast(result, g.node.output.fact.dtype)
+    result = g.apply(op, *(emit.cast(g, tensor, BOOL) for tensor in operands))
+    return emit.cast(g, result, g.node.output.fact.dtype)
 
 
 @rule("xor", XOR.name, purpose=LACKS)
@@ -192,7 +195,7 @@ def bitwise(g: ToKhronos, op: Operation, x: Tensor, y: Tensor) -> Tensor:
     # The last bit is the sign, and counts negatively.
     values = g.along([*powers[:-1], -powers[-1]], last)
     terms = g.apply(Select(), g.apply(combine, bits(x_real), bits(y_real)), values, 0.0)
-    total = g.squeeze(g.apply(SumReduce(axes=(last,)), terms), last)
+    total = emit.squeeze(g, g.apply(SumReduce(axes=(last,)), terms), last)
     lowest, highest = _range_of(dtype)
     return as_integers(g, total, dtype, (max(-(2**count), lowest), min(2**count - 1, highest)))
 
@@ -203,7 +206,7 @@ def shift(g: ToKhronos, op: Operation, x: Tensor, y: Tensor) -> Tensor:
     if least < 0:
         raise g.refusal("the shift may be negative")
     most = min(most, 8 * x.fact.dtype.itemsize)
-    power = g.apply(POW, 2.0, g.apply(MIN, g.cast(y, FLOAT32), float(most)))
+    power = g.apply(POW, 2.0, g.apply(MIN, emit.cast(g, y, FLOAT32), float(most)))
     if op.name == SHR.name:
         real, bounds = g.apply(FLOOR, g.apply(DIV, as_scalars(g, x), power)), (low, high)
     else:
@@ -220,7 +223,7 @@ def comparison(g: ToKhronos, op: Binary, x: Tensor, y: Tensor) -> Tensor | None:
     if not _is_exact(bounds_of(g, x)):
         require_exact(g, bounds_of(g, y))
     if isinstance(op, Comparison):
-        return g.apply(op, g.cast(x, FLOAT32), g.cast(y, FLOAT32))
+        return g.apply(op, emit.cast(g, x, FLOAT32), emit.cast(g, y, FLOAT32))
     result = g.apply(Select(), g.apply(LT if op.name == MIN.name else GT, x, y), x, y)
     choose = min if op.name == MIN.name else max
     low, high = map(choose, bounds_of(g, x), bounds_of(g, y))
@@ -279,7 +282,7 @@ def arithmetic(g: ToKhronos, op: Primitive, *operands: Any) -> Any:
     if op.name in ("floor", "ceil", "round"):
         return inputs[0]
     if op.name == "sign":
-        signs = g.apply(op, g.cast(inputs[0], FLOAT32))
+        signs = g.apply(op, emit.cast(g, inputs[0], FLOAT32))
         return as_integers(g, signs, dtype, (max(_range_of(dtype)[0], -1), 1))
     if isinstance(op, IndexReduction):
         return g.apply(op, as_scalars(g, inputs[0]))

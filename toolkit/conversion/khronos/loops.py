@@ -11,6 +11,7 @@ from nnefkit.nnef.facts import Array
 from nnefkit.nnef.graph import Graph
 from nnefkit.nnef.operation import Stateful
 from nnefkit.nnef.values import Tensor
+from nnefkit.registry import emit
 from nnefkit.registry.standard.binary import ADD, DIV, GE, MAX, MIN, MUL, SUB, Select
 from nnefkit.registry.standard.joining import Concat
 from nnefkit.registry.standard.reductions import SumReduce
@@ -93,7 +94,7 @@ def scan(g: ToKhronos, op: Scan, inputs: list[Tensor]) -> list[Tensor]:
         for index, port in scanned.items():
             size = abs(port.step)
             start = (step if port.step > 0 else count - 1 - step) * size
-            current[index] = g.part(whole[index], port.axis, start, start + size)
+            current[index] = emit.strided_slice(g, whole[index], port.axis, start, start + size)
         results = inlined(g, op.body, current)
         idle = [g.number(0, result) for result in results]
         last = list(idle)
@@ -118,7 +119,7 @@ def scan(g: ToKhronos, op: Scan, inputs: list[Tensor]) -> list[Tensor]:
 
 def _in_whole_chunks(g: ToKhronos, input: Tensor, port: Scanned) -> Tensor:
     missing = -g.fixed(input.fact.shape)[port.axis] % abs(port.step)
-    return g.pad_axis(input, port.axis, (missing, 0) if port.step < 0 else (0, missing))
+    return emit.pad_axis(g, input, port.axis, (missing, 0) if port.step < 0 else (0, missing))
 
 
 @rule("inline-submodel", Submodel, purpose=LACKS)
@@ -133,7 +134,11 @@ def _running_means(g: ToKhronos, op: ExpNorm, measured: Tensor, state: Tensor) -
     mean = memory.resume(g.reshape(state, measured.fact.with_extent(op.axis, 1).shape))
     means = []
     for step in range(count):
-        new = g.apply(ADD, g.part(shares, op.axis, step, step + 1), g.apply(MUL, mean, op.alpha))
+        new = g.apply(
+            ADD,
+            emit.strided_slice(g, shares, op.axis, step, step + 1),
+            g.apply(MUL, mean, op.alpha),
+        )
         means.append(mean := memory.unless_skipped(step, new, mean))
     memory.keep(mean)
     return g.apply(Concat(axis=op.axis), means)

@@ -5,13 +5,12 @@ from collections.abc import Iterator
 from functools import cached_property
 
 from nnefkit.conversion.khronos import is_valid_name
-from nnefkit.conversion.text_checks import Mend, Objection, Owner, Reader
+from nnefkit.conversion.text_checks import Incompatibility, Owner, Reader, TextFix
 from nnefkit.grammar import syntax
-from nnefkit.grammar.edits import Edit, line_end, removal
+from nnefkit.grammar.edits import Edit, add_extensions, removal
+from nnefkit.nnef.dialect import EXPRESSIONS_EXTENSION, FRAGMENTS_EXTENSION, KHRONOS
 from nnefkit.registry.standard import REGISTRY as STANDARD
 
-FRAGMENTS = "KHR_enable_fragment_definitions"
-EXPRESSIONS = "KHR_enable_operator_expressions"
 _LITERALS = syntax.Number | syntax.String | syntax.Logical
 _LAST_WORD = re.compile(r"\w+\Z")
 _LOGIC = ("and", "or", "not")
@@ -19,88 +18,97 @@ _TRACTS = ("recip", "square")
 
 
 class KhronosReader(Reader):
-    target = "khronos"
+    target = KHRONOS
 
-    def to_statement(self, statement: syntax.Assignment, owner: Owner) -> Iterator[Objection]:
+    def to_statement(self, statement: syntax.Assignment, owner: Owner) -> Iterator[Incompatibility]:
         for name in syntax.names_in(statement.target):
             if name.name in owner.kinds or owner.definitions[name.name][0] is not statement:
-                yield Objection(f"Khronos's NNEF cannot assign '{name.name}' again", name)
+                yield Incompatibility(f"Khronos's NNEF cannot assign '{name.name}' again", name)
         is_output = any(name.name in self._outputs for name in syntax.names_in(statement.target))
         if is_output and not owner.fragment and _may_be_a_name(statement.value):
-            yield Objection("Khronos's interpreter aborts on an output without a call", statement)
+            yield Incompatibility(
+                "Khronos's interpreter aborts on an output without a call", statement
+            )
         yield from _swallowing_signs(statement.value)
         unpacked = statement.value if isinstance(statement.target, syntax.Array) else None
         for node in syntax.walk(statement):
             called = self.signature(node) if isinstance(node, syntax.Call) else None
             if called and called.name in ("split", "unstack") and node is not unpacked:
-                yield Objection(f"Khronos's parser needs {called.name}'s results named", node)
+                yield Incompatibility(f"Khronos's parser needs {called.name}'s results named", node)
             if reason := self._expression(node, owner):
-                yield Objection(reason, node)
+                yield Incompatibility(reason, node)
             elif _is_doubtful(node, owner):
-                yield Objection("Khronos's parser may refuse or misread this", node, certain=False)
+                yield Incompatibility(
+                    "Khronos's parser may refuse or misread this", node, certain=False
+                )
 
-    def to_fragment(self, fragment: syntax.Fragment) -> Iterator[Objection]:
+    def to_fragment(self, fragment: syntax.Fragment) -> Iterator[Incompatibility]:
         name, library = fragment.name.name, self.model.library
         if self._first_places[name] != fragment.start:
-            yield Objection(
+            yield Incompatibility(
                 f"Khronos's NNEF cannot define '{name}' twice", fragment.name, even_unused=True
             )
         elif library.is_metadata(fragment):
-            yield Objection(
+            yield Incompatibility(
                 "Khronos's parser refuses tract's properties", fragment.name, even_unused=True
             )
         elif self._is_standard(name):
-            yield Objection(
+            yield Incompatibility(
                 f"Khronos's NNEF cannot define '{name}' again", fragment.name, even_unused=True
             )
         if self.changes_dialect:  # its author has no Khronos tool chain that knows the name
             doubt = "Khronos's shape inference takes no fragment unless it is told to"
-            yield Objection(doubt, fragment.name, certain=False)
+            yield Incompatibility(doubt, fragment.name, certain=False)
         parameters = (*fragment.parameters, *fragment.results)
         defaults = [node for p in parameters if p.default for node in syntax.walk(p.default)]
         for node in (fragment.name, *(parameter.name for parameter in parameters), *defaults):
-            if reason := self._expression(node, Owner(None, None)):
-                yield Objection(reason, node)
+            if reason := self._expression(node, Owner(self.index, None)):
+                yield Incompatibility(reason, node)
         is_operand = ["tensor" in self.spelling(p.type) for p in fragment.parameters]
         if is_operand != sorted(is_operand, reverse=True):
-            yield Objection("in Khronos's NNEF, tensors come before attributes", fragment.name)
+            yield Incompatibility(
+                "in Khronos's NNEF, tensors come before attributes", fragment.name
+            )
 
-    def mends(self) -> Iterator[Mend]:
-        yield from super().mends()
+    def fixes(self) -> Iterator[TextFix]:
+        yield from super().fixes()
         version, definition = self.document.version, self.document.graph
         assert version is not None and definition is not None
         if not re.fullmatch(r"version\s+1\.0\s*;", self.spelling(version)):
             edit = Edit(version.start, version.end, "version 1.0;")
-            yield Mend("Khronos's parser reads only 'version 1.0;'", edit)
+            yield TextFix("Khronos's parser reads only 'version 1.0;'", edit)
         for name in (definition.name, *definition.inputs, *definition.outputs):
             if self.spelling(name) != name.name:
                 edit = Edit(name.start, name.end, name.name)
-                yield Mend("Khronos's parser has no quoted names", edit)
-        yield from self._extension_mends(line_end(self.text, version.end))
+                yield TextFix("Khronos's parser has no quoted names", edit)
+        yield from self._extension_fixes(version)
 
-    def _extension_mends(self, place: int) -> Iterator[Mend]:
+    def _extension_fixes(self, last: syntax.Syntax) -> Iterator[TextFix]:
         newline, missing = self.document.source.newline, self._needed_extensions()
         for line in self.document.extensions:
             words = re.split(r"[\s,]+", f"{line.name} {line.rest}".strip())
-            known = [word for word in words if word in (FRAGMENTS, EXPRESSIONS)]
+            known = [word for word in words if word in (FRAGMENTS_EXTENSION, EXPRESSIONS_EXTENSION)]
             missing = [name for name in missing if name not in known]
-            place = line_end(self.text, line.end) if known else place
+            last = line if known else last
             if not known:
                 edit = removal(self.text, line.start, line.end)
-                yield Mend(f"Khronos's parser refuses the extension {line.name}", edit)
+                yield TextFix(f"Khronos's parser refuses the extension {line.name}", edit)
             elif known != words or line.rest.count(",") != len(words) - 1:
                 edit = Edit(line.start, line.end, newline.join(f"extension {w};" for w in known))
-                yield Mend("Khronos's parser needs commas between extensions that it knows", edit)
+                yield TextFix(
+                    "Khronos's parser needs commas between extensions that it knows", edit
+                )
         for name in missing:
-            edit = Edit(place, place, f"{newline}extension {name};")
-            yield Mend(f"Khronos's parser needs 'extension {name};' for this text", edit)
+            edit = add_extensions(self.document, [f"extension {name};"], last)
+            yield TextFix(f"Khronos's parser needs 'extension {name};' for this text", edit)
 
     def _needed_extensions(self) -> list[str]:
         fragments = [f for f in self.document.fragments if not self.model.library.is_metadata(f)]
         statements = [*self.top.statements]
-        statements += [s for f in fragments for s in Owner(f, f.body).statements]
+        statements += [s for f in fragments if f.body for s in f.body.assignments]
         has_expressions = not all(_is_flat(statement.value) for statement in statements)
-        return [FRAGMENTS] * bool(fragments) + [EXPRESSIONS] * has_expressions
+        uses = {FRAGMENTS_EXTENSION: bool(fragments), EXPRESSIONS_EXTENSION: has_expressions}
+        return [name for name, is_used in uses.items() if is_used]
 
     def _is_standard(self, name: str) -> bool:
         return name in STANDARD.operations and name not in _TRACTS
@@ -201,14 +209,14 @@ def _is_doubtful(node: syntax.Syntax, owner: Owner) -> bool:
     return isinstance(node, syntax.Subscript) and owner.kind_of(node.base) != "array"
 
 
-def _swallowing_signs(root: syntax.Syntax) -> Iterator[Objection]:
+def _swallowing_signs(root: syntax.Syntax) -> Iterator[Incompatibility]:
     """To Khronos's parser, a sign covers everything up to the next closing bracket or comma."""
     pending = [(root, False)]
     while pending:
         node, is_followed = pending.pop()
         if isinstance(node, syntax.Unary) and is_followed:
             reason = f"Khronos's parser applies this '{node.operator}' to everything on its right"
-            yield Objection(reason, node)
+            yield Incompatibility(reason, node)
         children = list(node.children())
         is_product = isinstance(node, syntax.Chain) and node.operators[0] in "*/"
         if is_product and not is_followed and isinstance(children[0], syntax.Unary):

@@ -14,8 +14,9 @@ from nnefkit.conversion.tract import (
     types,
     windows,
 )
+from nnefkit.nnef.dialect import TRACT
 from nnefkit.nnef.graph import Graph, Node
-from nnefkit.nnef.rewriting import Change, Rule
+from nnefkit.nnef.rewriting import Outcome
 from nnefkit.rewrites import expand_rnn
 
 RULES = [
@@ -31,22 +32,19 @@ RULES = [
     *types.RULES,
     retag,
 ]
-_INPUT_ORDER = Rule(
-    "input-order",
-    (),
-    lambda g, node: None,
-    "tract takes the inputs in the order of their statements, not of the graph's heading",
-)
+_INPUT_ORDER = "tract takes the inputs in the order of their statements, not of the graph's heading"
 
 
 class _ToTract(Converter):
-    target = "tract"
+    target = TRACT
 
 
-def convert(graph: Graph, tolerant: bool) -> tuple[Graph, list[Change]]:
-    converter = _ToTract(graph, RULES, graph.library.in_dialect("tract"), tolerant)
+def convert(graph: Graph, tolerant: bool) -> tuple[Graph, list[Outcome]]:
+    converter = _ToTract(graph, RULES, graph.library.in_dialect(TRACT), tolerant=tolerant)
     ordered, moved = _with_inputs_in_order(converter.run())
-    return ordered, converter.changes + [Change(node, _INPUT_ORDER) for node in moved]
+    return ordered, converter.changes + [
+        Outcome.at(node, "input-order", purpose=_INPUT_ORDER) for node in moved
+    ]
 
 
 def _with_inputs_in_order(graph: Graph) -> tuple[Graph, list[Node]]:

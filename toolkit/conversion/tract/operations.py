@@ -13,10 +13,11 @@ from nnefkit.conversion.common import (
 )
 from nnefkit.conversion.converter import Converter, rule
 from nnefkit.nnef import dims
+from nnefkit.nnef.dialect import TRACT
 from nnefkit.nnef.dims import Dim
-from nnefkit.nnef.facts import dtype_named
 from nnefkit.nnef.operation import Operation
 from nnefkit.nnef.values import Tensor
+from nnefkit.registry import emit
 from nnefkit.registry.standard import REGISTRY as STANDARD
 from nnefkit.registry.standard.activations import Elu
 from nnefkit.registry.standard.joining import Split
@@ -57,9 +58,9 @@ def foreign(g: Converter, op: Operation, *operands: Any) -> Any:
 
 @rule("expand-troubled", *BUILT_FROM_PARTS)
 def troubled_compound(g: Converter, op: Operation, *operands: Any) -> Any:
-    before = len(g.changes)
+    before = len(g.outcomes)
     results = expanded(g, op, *operands)
-    return results if len(g.changes) > before else None
+    return results if any(outcome.purpose for outcome in g.outcomes[before:]) else None
 
 
 @rule("elu-alpha", Elu, purpose="tract ignores the alpha of elu")
@@ -76,7 +77,7 @@ def reciprocal(g: Converter, op: Operation, x: Tensor) -> Tensor:
 def constant(g: Converter, op: Constant) -> Tensor:
     shape = g.node.output.fact.shape
     if len(op.value) == 1 and dims.volume(shape) != 1:
-        return g.stretch(g.constant(op.changed(shape=(1,) * len(shape)).run()), shape)
+        return emit.broadcast_to(g, g.constant(op.changed(shape=(1,) * len(shape)).run()), shape)
     g.fixed(shape)
     return g.constant(op.run())
 
@@ -90,7 +91,7 @@ def update(g: Converter, *_: Any) -> None:
 def cast(g: Converter, op: Cast, input: Tensor) -> Tensor:
     if op.generic == "integer":
         return g.apply(TypedCast(to="i64"), input)
-    return g.cast(input, dtype_named(str(op.generic), "tract"))
+    return emit.cast(g, input, TRACT.dtype(str(op.generic)))
 
 
 @rule("gather", Gather, purpose="tract has no gather, only tract_core_gather")
@@ -102,15 +103,15 @@ def gather(g: Converter, op: Gather, input: Tensor, indices: Tensor) -> Tensor:
 def split(g: Converter, op: Split, value: Tensor) -> list[Tensor]:
     unit = value.fact.shape[op.axis] // sum(op.ratios)
     edges = [unit * edge for edge in accumulate(op.ratios, initial=0)]
-    return [g.part(value, op.axis, *pair) for pair in zip(edges, edges[1:], strict=False)]
+    return [
+        emit.strided_slice(g, value, op.axis, *pair) for pair in zip(edges, edges[1:], strict=False)
+    ]
 
 
 @rule("slice-meaning", Slice, purpose="tract reads an end of 0 and a negative stride differently")
 def slice_meaning(g: Converter, op: Slice, input: Tensor) -> Tensor | None:
     shape = input.fact.shape
-    return (
-        None if reads_alike(op, shape, "tract") else g.apply(plain_slice(op, shape, "tract"), input)
-    )
+    return None if reads_alike(op, shape, TRACT) else g.apply(plain_slice(op, shape, TRACT), input)
 
 
 @rule("slice-bounds", Slice, purpose="tract fails on a negative begin and on bounds off the axis")
@@ -118,7 +119,7 @@ def slice_bounds(g: Converter, op: Slice, input: Tensor) -> Tensor | None:
     shape = input.fact.shape
     if all(map(_takes_bounds, op.begin, op.end, (shape[axis] for axis in op.axes))):
         return None
-    plain = plain_slice(op, shape, "tract")
+    plain = plain_slice(op, shape, TRACT)
     return g.apply(plain, input) if plain != op else None
 
 
@@ -134,9 +135,11 @@ def pad_crop(g: Converter, op: Pad, input: Tensor) -> Tensor | None:
     padding = [g.fixed(pair) for pair in op.padding]
     if all(amount >= 0 for pair in padding for amount in pair):
         return None
-    result = g.pad(input, [(max(a, 0), max(b, 0)) for a, b in padding], op.border, op.value)
+    result = emit.pad(g, input, [(max(a, 0), max(b, 0)) for a, b in padding], op.border, op.value)
     for axis, (before, after) in enumerate(padding):
-        result = g.part(result, axis, max(-before, 0), result.fact.shape[axis] + min(after, 0))
+        result = emit.strided_slice(
+            g, result, axis, max(-before, 0), result.fact.shape[axis] + min(after, 0)
+        )
     return result
 
 
@@ -156,7 +159,7 @@ def empty_shape(g: Converter, op: Reshape, input: Tensor) -> Tensor | None:
     if op.shape:
         return None
     removed = input.fact.rank - g.node.output.fact.rank
-    return g.squeeze(input, *range(op.axis_start, op.axis_start + removed))
+    return emit.squeeze(g, input, *range(op.axis_start, op.axis_start + removed))
 
 
 @rule("ascending-axes", Reduction, purpose="tract takes the axes of {op} in ascending order only")

@@ -9,6 +9,7 @@ from nnefkit.conversion.tract.windows import debox_as_box
 from nnefkit.nnef import dims
 from nnefkit.nnef.graph import Node
 from nnefkit.nnef.values import Tensor
+from nnefkit.registry import emit
 from nnefkit.registry.standard.activations import Clamp, LeakyRelu, Relu
 from nnefkit.registry.standard.binary import Binary
 from nnefkit.registry.standard.pooling import Debox
@@ -17,7 +18,6 @@ from nnefkit.registry.tract_core.arrays import Downsample
 
 FARTHEST = 32
 """How many nodes before an operation are looked at."""
-_PRODUCTS = ("matmul", "linear", "conv", "separable_conv", "tract_core_einsum")
 _MAKE_AXES = (
     "reshape",
     "unsqueeze",
@@ -46,7 +46,7 @@ def debox_after_product(g: Converter, op: Debox, input: Tensor) -> Tensor | None
     def is_fused(node: Node) -> bool:
         return node.op.moves_data or isinstance(node.op, Binary | Relu | Clamp | LeakyRelu)
 
-    if any(node.op.name in _PRODUCTS for node in _before(g, input, is_fused)):
+    if any(node.op.is_product for node in _before(g, input, is_fused)):
         return debox_as_box(g, op, input)
     return None
 
@@ -72,7 +72,9 @@ def stride_after_reshape(g: Converter, op: Slice | Downsample, input: Tensor) ->
         first, count, step = g.fixed(numbers)
         places = first + step * np.arange(count)
         input = (
-            g.part(input, axis, first, first + count) if step == 1 else g.take(input, axis, places)
+            emit.strided_slice(g, input, axis, first, first + count)
+            if step == 1
+            else g.take(input, axis, places)
         )
     return input
 

@@ -9,8 +9,10 @@ from nnefkit.conversion.common import amounts_of
 from nnefkit.conversion.converter import Converter, rule
 from nnefkit.conversion.tract.operations import LACKS
 from nnefkit.nnef import dims
+from nnefkit.nnef.dialect import TRACT
 from nnefkit.nnef.facts import FLOAT32
 from nnefkit.nnef.values import Tensor
+from nnefkit.registry import emit
 from nnefkit.registry.standard.activations import Clamp
 from nnefkit.registry.standard.binary import ADD, AND, DIV, EQ, GE, LT, MAX, MUL, SUB, Select
 from nnefkit.registry.standard.convolution import Deconv
@@ -29,26 +31,26 @@ def _cells(g: Converter, op: Pool, input: Tensor) -> Tensor:
     """Each window's cells in row-major order, on a new last axis."""
     windows, shape = op.windows(input.fact), input.fact.shape
     filling = ("constant", -inf) if op.border == "ignore" else (op.border,)
-    cells = g.unsqueeze(g.pad(input, amounts_of(windows), *filling), len(shape))
+    cells = emit.unsqueeze(g, emit.pad(g, input, amounts_of(windows), *filling), len(shape))
     for axis, window in acting(windows):
         (count,) = g.fixed([window.count(shape[axis])])
         g.require_table(count, window.size)
         starts, offsets = np.arange(count) * window.stride, np.arange(window.size) * window.dilation
-        cells = g.move_axis(g.take(cells, axis, starts[:, None] + offsets), axis + 1, -1)
-        cells = g.merge_axes(cells, len(shape), 2)
+        cells = emit.move_axis(g, g.take(cells, axis, starts[:, None] + offsets), axis + 1, -1)
+        cells = emit.merge_axes(g, cells, len(shape), 2)
     return cells
 
 
 def _is_chosen(g: Converter, index: Tensor, count: int) -> Tensor:
     """On a new last axis, whether each of `count` cells is the one that the index names."""
-    return g.apply(EQ, g.cast(index, FLOAT32), g.along(range(count), index.fact.rank))
+    return g.apply(EQ, emit.cast(g, index, FLOAT32), g.along(range(count), index.fact.rank))
 
 
 @rule("argmax-pool", ArgmaxPool, purpose=LACKS)
 def argmax_pool(g: Converter, op: ArgmaxPool, input: Tensor) -> Tensor:
     last = input.fact.rank
-    return g.squeeze(
-        g.apply(ArgmaxReduce(axes=(last,), dialect="tract"), _cells(g, op, input)), last
+    return emit.squeeze(
+        g, g.apply(ArgmaxReduce(axes=(last,), dialect=TRACT), _cells(g, op, input)), last
     )
 
 
@@ -56,7 +58,7 @@ def argmax_pool(g: Converter, op: ArgmaxPool, input: Tensor) -> Tensor:
 def sample(g: Converter, op: Sample, input: Tensor, index: Tensor) -> Tensor:
     last, is_chosen = input.fact.rank, _is_chosen(g, index, prod(op.size))
     chosen = g.apply(Select(), is_chosen, _cells(g, op, input), g.number(0, input))
-    return g.squeeze(g.apply(SumReduce(axes=(last,)), chosen), last)
+    return emit.squeeze(g, g.apply(SumReduce(axes=(last,)), chosen), last)
 
 
 @rule("desample", Desample, purpose=LACKS)
@@ -67,9 +69,12 @@ def desample(g: Converter, op: Desample, input: Tensor, index: Tensor) -> Tensor
     cells = g.apply(Select(), _is_chosen(g, index, count), input, g.number(0, input))
     identity = g.constant(np.eye(count).reshape(1, count, *op.size), input.fact.dtype)
     padding: Any = tuple(g.fixed(pair) for pair in amounts_of(op.windows(input.fact)))
-    spread = Deconv(dialect="tract", padding=padding, stride=op.stride, dilation=op.dilation)
-    return g.squeeze(
-        g.apply(spread, g.unsqueeze(g.move_axis(cells, -1, 0), 0), identity, 0.0), 0, 1
+    spread = Deconv(dialect=TRACT, padding=padding, stride=op.stride, dilation=op.dilation)
+    return emit.squeeze(
+        g,
+        g.apply(spread, emit.unsqueeze(g, emit.move_axis(g, cells, -1, 0), 0), identity, 0.0),
+        0,
+        1,
     )
 
 
@@ -79,7 +84,7 @@ def multilinear_upsample(g: Converter, op: MultilinearUpsample, input: Tensor) -
         if factor > 1:
             extent, count = g.fixed([input.fact.shape[axis], input.fact.shape[axis] * factor])
             points = source_points(op.method, extent, count) + 1
-            whole = g.pad_axis(input, axis, (1, 1), op.border)
+            whole = emit.pad_axis(g, input, axis, (1, 1), op.border)
             below, above = (
                 g.apply(MUL, g.take(whole, axis, side), g.along(weight, axis, input.fact.dtype))
                 for side, weight in (
@@ -102,12 +107,14 @@ def regions(
     count, spatial = rois.fact.shape[0], len(op.output_size)
     images = g.apply(Gather(), input, g.reshape(batch, (count,)))
     for axis, size in enumerate(op.output_size):
-        start, end = (g.part(rois, 1, column, column + 1) for column in (axis, axis + spatial))
-        rows = g.move_axis(images, axis + 2, -1)
+        start, end = (
+            emit.strided_slice(g, rois, 1, column, column + 1) for column in (axis, axis + spatial)
+        )
+        rows = emit.move_axis(g, images, axis + 2, -1)
         *others, extent = rows.fact.shape[1:]
         rows = g.reshape(rows, (count, dims.volume(others), extent))
         rows = _RESIZERS[op.name](g, op, rows, start, end, size)
-        images = g.move_axis(g.reshape(rows, (count, *others, size)), -1, axis + 2)
+        images = emit.move_axis(g, g.reshape(rows, (count, *others, size)), -1, axis + 2)
     return images
 
 
@@ -130,7 +137,7 @@ def _pool_cells(g: Converter, rows: Tensor, start: Tensor, end: Tensor, size: in
 
 def _means(g: Converter, op: Any, rows: Tensor, start: Tensor, end: Tensor, size: int) -> Tensor:
     is_inside, width = _pool_cells(g, rows, start, end, size)
-    sums = g.apply(MatMul(), rows, g.squeeze(g.cast(is_inside, rows.fact.dtype), 1))
+    sums = g.apply(MatMul(), rows, emit.squeeze(g, emit.cast(g, is_inside, rows.fact.dtype), 1))
     return g.apply(DIV, sums, width)
 
 
@@ -138,8 +145,8 @@ def _maxima(g: Converter, op: Any, rows: Tensor, start: Tensor, end: Tensor, siz
     is_inside, width = _pool_cells(g, rows, start, end, size)
     cells = g.apply(Select(), is_inside, rows, g.number(-inf, rows))
     maxima = g.apply(MaxReduce(axes=(2,)), cells)
-    is_cut = g.apply(LT, g.apply(SumReduce(axes=(2,)), g.cast(is_inside, FLOAT32)), width)
-    return g.squeeze(g.apply(Select(), is_cut, g.apply(MAX, maxima, 0.0), maxima), 2)
+    is_cut = g.apply(LT, g.apply(SumReduce(axes=(2,)), emit.cast(g, is_inside, FLOAT32)), width)
+    return emit.squeeze(g, g.apply(Select(), is_cut, g.apply(MAX, maxima, 0.0), maxima), 2)
 
 
 def _resampled(g: Converter, op: Any, rows: Tensor, start: Tensor, end: Tensor, size: int) -> Any:
@@ -149,7 +156,7 @@ def _resampled(g: Converter, op: Any, rows: Tensor, start: Tensor, end: Tensor, 
     points = g.apply(Clamp(), points, 0.0, float(*g.fixed([rows.fact.shape[2] - 1])))
     distances = g.apply(ABS, g.apply(SUB, _places(g, rows), points))
     weights = g.apply(MAX, g.apply(SUB, 1.0, distances), 0.0)
-    return g.apply(MatMul(), rows, g.squeeze(weights, 1))
+    return g.apply(MatMul(), rows, emit.squeeze(g, weights, 1))
 
 
 _RESIZERS = {AvgRoiPool.name: _means, MaxRoiPool.name: _maxima, RoiResample.name: _resampled}

@@ -16,11 +16,11 @@ def _is_misread(body: Graph) -> bool:
     if span is None:
         return False
     reader = TractReader(TextModel(parse(span.source), Files("", {}), body.library), body)
-    objections = [
-        *map(reader.objection, reader.top.statements),
-        *reader.fragment_objections.values(),
+    incompatibilities = [
+        *map(reader.incompatibility, reader.top.statements),
+        *reader.fragment_incompatibilities.values(),
     ]
-    return any(reader.mends()) or any(found and found.certain for found in objections)
+    return any(reader.fixes()) or any(found and found.certain for found in incompatibilities)
 
 
 @rule("inline-submodel", Submodel, purpose="tract would refuse or misread the submodel")

@@ -2,16 +2,13 @@
 
 import re
 from collections.abc import Iterator
-from functools import cached_property
-from itertools import zip_longest
 
-from nnefkit.conversion.text_checks import Mend, Objection, Owner, Reader
+from nnefkit.conversion.text_checks import Incompatibility, Owner, Reader, TextFix
 from nnefkit.grammar import syntax
 from nnefkit.grammar.edits import Edit, removal
 from nnefkit.grammar.literals import spell_string
-from nnefkit.nnef.dumper.extensions import TRACT_MARKER
+from nnefkit.nnef.dialect import REGISTRY_EXTENSION, TRACT, TRACT_CORE, TRACT_PREFIX
 from nnefkit.nnef.dumper.statements import MISREAD_BY_TRACT
-from nnefkit.nnef.text_model import REGISTRY_EXTENSION, TRACT_PREFIX
 from nnefkit.registry.declaration import Row
 
 # tract's time to parse doubles with each level of brackets.
@@ -34,53 +31,49 @@ _ODD_BLANK = re.compile(r"""[\f\v]|#[^\r\n]*|"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'
 
 
 class TractReader(Reader):
-    target = "tract"
+    target = TRACT
 
-    def to_statement(self, statement: syntax.Assignment, owner: Owner) -> Iterator[Objection]:
-        if fault := self._assignment(statement, owner):
-            yield Objection(fault, statement)
+    def to_statement(self, statement: syntax.Assignment, owner: Owner) -> Iterator[Incompatibility]:
+        if error := self._assignment(statement, owner):
+            yield Incompatibility(error, statement)
         if _depth(statement.value) > DEEPEST_BRACKETS:
-            yield Objection("tract takes very long to parse brackets this deep", statement)
+            yield Incompatibility("tract takes very long to parse brackets this deep", statement)
         for node in syntax.walk(statement.value):
             if reason := _UNEVALUATED.get(type(node)) or self._expression(node, owner):
-                yield Objection(reason, node)
+                yield Incompatibility(reason, node)
 
-    def to_fragment(self, fragment: syntax.Fragment) -> Iterator[Objection]:
+    def to_fragment(self, fragment: syntax.Fragment) -> Iterator[Incompatibility]:
         name = fragment.name.name
         if fragment.body and name in _PARTS:
             capture = f"tract's own operations would use this '{name}' too"
-            yield Objection(capture, fragment.name, even_unused=True)
+            yield Incompatibility(capture, fragment.name, even_unused=True)
         for parameter in (*fragment.parameters, *fragment.results):
             for part in syntax.walk(parameter.type):
                 assert isinstance(part, syntax.TypeSpec)
                 inner = [item.kind for item in part.items]
                 if (part.kind, inner) in (("tensor", []), ("array", ["array"])):
-                    yield Objection(
+                    yield Incompatibility(
                         f"tract cannot parse the type {self.spelling(part)}", part, even_unused=True
                     )
             for part in syntax.walk(parameter.default) if parameter.default else ():
                 if not self._is_literal(part, parameter.default):
-                    yield Objection("tract cannot read this default", part, even_unused=True)
-                elif reason := self._expression(part, Owner(None, None)):
-                    yield Objection(reason, part)
+                    yield Incompatibility("tract cannot read this default", part, even_unused=True)
+                elif reason := self._expression(part, Owner(self.index, None)):
+                    yield Incompatibility(reason, part)
         for result in fragment.results if fragment.body else ():
             if result.type.kind != "tensor":
-                yield Objection("in tract, a fragment's results are single tensors", result)
+                yield Incompatibility("in tract, a fragment's results are single tensors", result)
 
-    def mends(self) -> Iterator[Mend]:
-        yield from super().mends()
+    def fixes(self) -> Iterator[TextFix]:
+        yield from super().fixes()
         for line in self.document.extensions:
             if line.name == REGISTRY_EXTENSION and not line.rest.startswith(TRACT_PREFIX):
                 edit = removal(self.text, line.start, line.end)
-                yield Mend(f"tract has no registry {line.rest}", edit)
+                yield TextFix(f"tract has no registry {line.rest}", edit)
         if "\f" in self.text or "\v" in self.text:
             for blank in _ODD_BLANK.finditer(self.text):
                 if blank[0] in "\f\v":
-                    yield Mend("tract refuses this kind of blank", Edit(*blank.span(), " "))
-
-    @cached_property
-    def _registries(self) -> set[str]:
-        return {line.rest for line in self.document.extensions if line.name == REGISTRY_EXTENSION}
+                    yield TextFix("tract refuses this kind of blank", Edit(*blank.span(), " "))
 
     def _is_literal(self, part: syntax.Syntax, whole: syntax.Syntax | None) -> bool:
         if isinstance(part, syntax.Sequence):
@@ -175,13 +168,11 @@ class TractReader(Reader):
         is_by_position = isinstance(self.model.library.find(name), Row) and in_order
         if is_by_position and given[: len(in_order)] != in_order:
             return f"tract binds the operands of {name} by position, whatever they are called"
-        if name == "nearest_upsample" and TRACT_MARKER not in self._registries:
-            return f"tract has {name} only in the registry {TRACT_MARKER}"
-        for argument, parameter in zip_longest(call.arguments, signature.parameters):
-            if argument is None:
-                break
-            parameter = signature.by_name.get(argument.name.name) if argument.name else parameter
-            if parameter is None or parameter.type.kind != "array":
+        if name == "nearest_upsample" and TRACT_CORE not in self.index.registries:
+            return f"tract has {name} only in the registry {TRACT_CORE}"
+        for key, argument in signature.arguments_in(call).items():
+            parameter = signature.by_name[key]
+            if parameter.type.kind != "array":
                 continue
             is_empty = argument.value == syntax.Array(0, 0, [])
             if (name, parameter.name) == ("slice", "stride") and is_empty:

@@ -7,10 +7,12 @@ from nnefkit.conversion.common import (
 )
 from nnefkit.conversion.converter import Converter, rule
 from nnefkit.nnef import dims
+from nnefkit.nnef.dialect import TRACT
 from nnefkit.nnef.facts import BOOL, FLOAT32, INT64
 from nnefkit.nnef.graph import map_operands
 from nnefkit.nnef.operation import Literal, Operation
 from nnefkit.nnef.values import Tensor
+from nnefkit.registry import emit
 from nnefkit.registry.standard.binary import ADD, MUL, SUB, Binary, Comparison, Select
 from nnefkit.registry.standard.convolution import Filtering
 from nnefkit.registry.standard.joining import Stack
@@ -76,7 +78,7 @@ def integer_product(g: Converter, op: MatMul, a: Tensor, b: Tensor) -> None:
 def ordered_logicals(g: Converter, op: Operation, *operands: Tensor) -> Tensor | None:
     if any(tensor.fact.dtype != BOOL for tensor in operands):
         return None
-    return g.cast(g.apply(op, *(g.cast(tensor, FLOAT32) for tensor in operands)), BOOL)
+    return emit.cast(g, g.apply(op, *(emit.cast(g, tensor, FLOAT32) for tensor in operands)), BOOL)
 
 
 @rule("mixed-types", Select, Stack, MatMul, Filtering, Binary, purpose="tract needs one type here")
@@ -115,7 +117,7 @@ def anchor_broadcast(g: Converter, op: Operation, *operands: Tensor) -> Tensor |
         and extent in met - {dims.UNKNOWN}
     )
     ends = tuple(result[axis] for axis in axes)
-    whole = Slice(dialect="tract", axes=axes, begin=(0,) * len(axes), end=ends)
+    whole = Slice(dialect=TRACT, axes=axes, begin=(0,) * len(axes), end=ends)
     readers = g.source.consumers[g.visited.output] if op is g.visited.op else []
     if not axes or [reader.op for reader in readers] == [whole] or not g.spells_out_symbols:
         return None

@@ -17,7 +17,9 @@ from nnefkit.conversion.common import (
 )
 from nnefkit.conversion.converter import Converter, rule
 from nnefkit.nnef import dims
+from nnefkit.nnef.dialect import KHRONOS, TRACT
 from nnefkit.nnef.values import Tensor
+from nnefkit.registry import emit
 from nnefkit.registry.standard.binary import ADD, DIV
 from nnefkit.registry.standard.convolution import Conv, Deconv
 from nnefkit.registry.standard.pooling import Box, Debox, Pool
@@ -48,7 +50,7 @@ def conv_border(g: Converter, op: Conv, input: Tensor, filter: Tensor, bias: Ten
     windows = op.windows(input.fact, filter.fact)
     if op.border == "constant" and not _crops(windows):
         return None
-    input = g.pad(input, amounts_of(windows), op.border)
+    input = emit.pad(g, input, amounts_of(windows), op.border)
     return g.apply(op.changed(**_unpadded(windows[2:])), input, filter, bias)
 
 
@@ -72,13 +74,13 @@ def qconv_geometry(g: Converter, op: QuantizedConv, input: Tensor, *others: Tens
 
 @rule("deconv-filter", Deconv, purpose="tract reads the filter of deconv as [out, in, ...]")
 def deconv_filter(g: Converter, op: Deconv, input: Tensor, filter: Tensor, bias: Tensor) -> Any:
-    if op.dialect == "tract":
+    if op.dialect is TRACT:
         return None
     (groups,) = g.fixed([op.group_count(input.fact, filter.fact)])
     swapped = swapped_channels(g, filter, groups)
     if swapped is filter:
         return None
-    return g.apply(op.changed(dialect="tract", groups=groups), input, swapped, bias)
+    return g.apply(op.changed(dialect=TRACT, groups=groups), input, swapped, bias)
 
 
 def _reverses_alike(op: Deconv | Debox, windows: Sequence[Window], input: Tensor) -> bool:
@@ -98,7 +100,7 @@ def _with_margins(
     if border in _PLAIN_BORDERS:
         return input, windows
     amounts, wider = margins(windows)
-    return g.pad(input, amounts, border), wider
+    return emit.pad(g, input, amounts, border), wider
 
 
 @rule("deconv-geometry", Deconv, purpose=_REVERSE)
@@ -114,7 +116,7 @@ def deconv_geometry(g: Converter, op: Deconv, input: Tensor, filter: Tensor, bia
         return g.apply(plain, input, filter, bias)
     # Negative padding asks for items that no window reaches, which hold the bias alone.
     whole = g.apply(plain.changed(**_unpadded(windows[2:])), input, filter, 0.0)
-    result = g.pad(whole, [(-before, -after) for before, after in padding])
+    result = emit.pad(g, whole, [(-before, -after) for before, after in padding])
     return g.apply(ADD, result, g.reshape(bias, (1, dims.volume(bias.fact.shape))))
 
 
@@ -123,8 +125,10 @@ def debox_as_box(g: Converter, op: Debox, input: Tensor) -> Tensor:
     input, windows = _with_margins(g, input, op.windows(input.fact), op.border)
     for axis, window in enumerate(windows):
         if window.stride > 1:
-            spaced = g.pad_axis(g.unsqueeze(input, axis + 1), axis + 1, (0, window.stride - 1))
-            input = g.merge_axes(spaced, axis, 2)
+            spaced = emit.pad_axis(
+                g, emit.unsqueeze(g, input, axis + 1), axis + 1, (0, window.stride - 1)
+            )
+            input = emit.merge_axes(g, spaced, axis, 2)
     padding: Any = tuple(
         g.fixed((w.span - 1 - w.before, w.span - w.stride - w.after)) for w in windows
     )
@@ -140,7 +144,7 @@ def debox_geometry(g: Converter, op: Debox, input: Tensor) -> Tensor | None:
 
 @rule("max-pool-index", IndexedMaxPool, purpose="tract counts the index over the whole plane")
 def max_pool_index(g: Converter, op: IndexedMaxPool, input: Tensor) -> Any:
-    if op.dialect == "tract":
+    if op.dialect is TRACT:
         windows = op.windows(input.fact)
         is_plain = op.border in _PLAIN_BORDERS and not _crops(windows)
         if is_plain and not _reaches_channels(windows):
@@ -167,9 +171,9 @@ def max_pool_zeros(g: Converter, op: MaxPool, input: Tensor) -> Tensor | None:
 @rule("max-pool-empty", MaxPool, purpose="tract gives no -inf for a window of padding alone")
 def max_pool_empty(g: Converter, op: MaxPool, input: Tensor) -> Tensor | None:
     windows, shape = op.windows(input.fact), input.fact.shape
-    if op.dialect == "tract" or not has_empty_windows(g, windows, shape):
+    if op.dialect is TRACT or not has_empty_windows(g, windows, shape):
         return None
-    return with_empty_windows(g, g.apply(op.changed(dialect="tract"), input), windows, shape, -inf)
+    return with_empty_windows(g, g.apply(op.changed(dialect=TRACT), input), windows, shape, -inf)
 
 
 def _padded_first(g: Converter, op: Box | MaxPool, input: Tensor) -> Tensor:
@@ -177,11 +181,13 @@ def _padded_first(g: Converter, op: Box | MaxPool, input: Tensor) -> Tensor:
     is_max = isinstance(op, MaxPool)
     border = op.effective_border if isinstance(op, MaxPool) else op.border
     if border != "ignore":
-        return g.apply(op.changed(**_unpadded(windows)), g.pad(input, amounts_of(windows), border))
-    whole = g.pad(input, amounts_of(windows), "constant", -inf if is_max else 0.0)
+        return g.apply(
+            op.changed(**_unpadded(windows)), emit.pad(g, input, amounts_of(windows), border)
+        )
+    whole = emit.pad(g, input, amounts_of(windows), "constant", -inf if is_max else 0.0)
     if isinstance(op, MaxPool):
         maxima = g.apply(op.changed(**_unpadded(windows)), whole)
-        lowest = -inf if op.dialect == "khronos" else float(np.finfo(input.fact.dtype).min)
+        lowest = -inf if op.dialect is KHRONOS else float(np.finfo(input.fact.dtype).min)
         return with_empty_windows(g, maxima, windows, shape, lowest)
     total = g.apply(op.changed(**_unpadded(windows), normalize=False), whole)
     if not op.normalize:
@@ -218,7 +224,7 @@ def leading_axes(g: Converter, op: Pool, input: Tensor) -> Tensor | None:
         padding=op.padding and ((0, 0),) * added + op.padding,
     )
     axes = range(added) if added > 1 else [1]
-    return g.squeeze(g.apply(wider, g.unsqueeze(input, *axes)), *axes)
+    return emit.squeeze(g, g.apply(wider, emit.unsqueeze(g, input, *axes)), *axes)
 
 
 RULES = [

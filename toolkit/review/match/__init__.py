@@ -8,15 +8,15 @@ from collections.abc import Callable, Hashable
 
 from nnefkit.outline.steps import Body, Step
 from nnefkit.review.match.cost import DOUBTFUL, NONE, Pair, Pairing
-from nnefkit.review.match.hashes import Side, grouped, sides
-from nnefkit.review.match.search import Growth, Manner
+from nnefkit.review.match.hashes import GraphHashes, grouped, sides
+from nnefkit.review.match.search import Matcher, SearchOptions
 
 _RETRIES = [
-    (1, Manner(past_gaps=False)),
-    (4, Manner(wary=False)),
-    (8, Manner(past_gaps=False)),
-    (8, Manner()),
-    (2, Manner(wary=False)),
+    (1, SearchOptions(past_gaps=False)),
+    (4, SearchOptions(cautious=False)),
+    (8, SearchOptions(past_gaps=False)),
+    (8, SearchOptions()),
+    (2, SearchOptions(cautious=False)),
 ]
 """How far from the edits pairs are undone, and how they are sought again."""
 
@@ -28,20 +28,20 @@ def match(old_body: Body, new_body: Body) -> Pairing:
     labels = _alike(old, new, lambda step, kind: step.stored and step.stored.path)
 
     has_common_names = not set(names) <= set(ports)
-    best = _grown(old, new, ports + names, Manner(anchored=not has_common_names))
+    best = _grown(old, new, ports + names, SearchOptions(anchored=not has_common_names))
     if has_common_names and not best.is_minimal():
-        best = best.merged(_grown(old, new, ports, Manner(anchored=True)))
+        best = best.merged(_grown(old, new, ports, SearchOptions(anchored=True)))
     if best.cost[1] and labels:
-        best = best.merged(_grown(old, new, ports + labels, Manner()))
+        best = best.merged(_grown(old, new, ports + labels, SearchOptions()))
     if not best.is_minimal():
-        best = best.merged(_grown(old, new, ports, Manner(wary=False)))
-    for radius, manner in _RETRIES:
+        best = best.merged(_grown(old, new, ports, SearchOptions(cautious=False)))
+    for radius, options in _RETRIES:
         if not best.is_minimal():
-            best = best.merged(_grown(old, new, ports + _far_from_edits(best, radius), manner))
+            best = best.merged(_grown(old, new, ports + _far_from_edits(best, radius), options))
     return best
 
 
-def _alike(old: Side, new: Side, key: Callable[[Step, int], Hashable]) -> list[Pair]:
+def _alike(old: GraphHashes, new: GraphHashes, key: Callable[[Step, int], Hashable]) -> list[Pair]:
     """The steps with equal keys, in the order of the text. A false key is none."""
     keyed = (
         [(k, n) for n, step in enumerate(side.steps) if (k := key(step, side.kind[n]))]
@@ -50,13 +50,15 @@ def _alike(old: Side, new: Side, key: Callable[[Step, int], Hashable]) -> list[P
     return [pair for group in grouped(*keyed) for pair in zip(*group, strict=False)]
 
 
-def _grown(old: Side, new: Side, seeds: list[Pair], manner: Manner) -> Pairing:
-    growth = Growth(old, new, seeds)
-    growth.grow(manner)
-    if _drop_strays(growth):
-        growth.grow(Manner(past_gaps=False))
-        _drop_strays(growth)
-    return Pairing(old, new, growth.forward, growth.backward)
+def _grown(
+    old: GraphHashes, new: GraphHashes, seeds: list[Pair], options: SearchOptions
+) -> Pairing:
+    matcher = Matcher(old, new, seeds)
+    matcher.grow(options)
+    if _drop_strays(matcher):
+        matcher.grow(SearchOptions(past_gaps=False))
+        _drop_strays(matcher)
+    return Pairing(old, new, matcher.forward, matcher.backward)
 
 
 def _far_from_edits(pairing: Pairing, radius: int) -> list[Pair]:
@@ -74,11 +76,11 @@ def _far_from_edits(pairing: Pairing, radius: int) -> list[Pair]:
     return [(a, b) for a, b in pairing.pairs() if a not in near]
 
 
-def _drop_strays(growth: Growth) -> bool:
+def _drop_strays(matcher: Matcher) -> bool:
     """Undo pairs that only look alike: one step was removed here, and its like added there."""
-    old, new, forward, backward = growth.old, growth.new, growth.forward, growth.backward
+    old, new, forward, backward = matcher.old, matcher.new, matcher.forward, matcher.backward
     dropped = False
-    for a, b in reversed(growth.pairs()):
+    for a, b in reversed(matcher.pairs()):
         if old.steps[a].role in ("input", "output"):
             continue
         if old.is_constant[a]:
@@ -89,7 +91,7 @@ def _drop_strays(growth: Growth) -> bool:
                 and not _holds_same_values(old.steps[a], new.steps[b])
             )
         else:
-            above, against_above, below, against_below = growth.evidence(a, b)
+            above, against_above, below, against_below = matcher.evidence(a, b)
             is_stray = not (above or below) and against_above > 0 and against_below > 0
         if is_stray:
             forward[a] = backward[b] = NONE

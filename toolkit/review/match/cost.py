@@ -6,7 +6,7 @@ from functools import cached_property
 
 from attrs import define
 
-from nnefkit.review.match.hashes import Side
+from nnefkit.review.match.hashes import GraphHashes
 
 NONE = -1
 Pair = tuple[int, int]
@@ -23,10 +23,13 @@ _MOST_ROOTS = 4
 
 @define(eq=False, slots=False)
 class Pairing:
-    """For each old step its partner among the new ones, or NONE; and the reverse."""
+    """A pairing of two bodies' steps.
 
-    old: Side
-    new: Side
+    It gives each old step its partner among the new ones, or NONE; and the reverse.
+    """
+
+    old: GraphHashes
+    new: GraphHashes
     forward: list[int]
     backward: list[int]
 
@@ -130,7 +133,9 @@ def _total(costs: list[Cost]) -> Cost:
     return sum(c[0] for c in costs), sum(c[1] for c in costs), sum(c[2] for c in costs)
 
 
-def _roots(side: Side, partners: list[int], as_new: Callable[[int], int]) -> dict[int, list[int]]:
+def _roots(
+    side: GraphHashes, partners: list[int], as_new: Callable[[int], int]
+) -> dict[int, list[int]]:
     """For each unpaired step, a few of the paired ones that it is computed from."""
     roots: dict[int, list[int]] = {}
     for step, partner in enumerate(partners):

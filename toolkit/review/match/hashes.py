@@ -9,14 +9,14 @@ from zlib import crc32
 
 from nnefkit.arrays.statistics import Stored
 from nnefkit.outline.steps import Body, Step
-from nnefkit.review.match.weights import kinship
+from nnefkit.review.match.weights import match_by_values
 
 RADIUS = 4
 Edge = tuple[int, int]
 """A slot of the reading step, and the step at the other end."""
 
 
-class Side:
+class GraphHashes:
     """One body's edges and hashes.
 
     From coarse to fine, a step has a `kind` (its operation), a `setting` (with its arguments), a
@@ -25,7 +25,7 @@ class Side:
     """
 
     def __init__(
-        self, body: Body, kind_of: Callable[[Step], str], kin: Mapping[Stored, str]
+        self, body: Body, kind_of: Callable[[Step], str], similar: Mapping[Stored, str]
     ) -> None:
         self.steps = steps = body.steps
         self.sources: list[list[Edge]] = []
@@ -46,8 +46,8 @@ class Side:
             for kind, step in zip(self.kind, steps, strict=True)
         ]
         self.label = [
-            hash((setting, _hash(kin[step.stored])))
-            if step.stored and step.stored in kin
+            hash((setting, _hash(similar[step.stored])))
+            if step.stored and step.stored in similar
             else setting
             for setting, step in zip(self.setting, steps, strict=True)
         ]
@@ -80,7 +80,7 @@ class Side:
         return [*rings, whole]
 
 
-def sides(old: Body, new: Body) -> tuple[Side, Side]:
+def sides(old: Body, new: Body) -> tuple[GraphHashes, GraphHashes]:
     called = [{s.body for s in body.steps if s.body and s.calls_fragment} for body in (old, new)]
     digests = set.intersection(*({body.digest for body in bodies} for bodies in called))
     names = set.intersection(
@@ -94,8 +94,8 @@ def sides(old: Body, new: Body) -> tuple[Side, Side]:
             return step.body.digest
         return step.op if step.op in names else "(fragment)"
 
-    kin = kinship(*([s.stored for s in body.steps if s.stored] for body in (old, new)))
-    return Side(old, kind_of, kin), Side(new, kind_of, kin)
+    similar = match_by_values(*([s.stored for s in body.steps if s.stored] for body in (old, new)))
+    return GraphHashes(old, kind_of, similar), GraphHashes(new, kind_of, similar)
 
 
 def grouped(

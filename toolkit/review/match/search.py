@@ -8,9 +8,9 @@ from itertools import product
 from attrs import frozen
 
 from nnefkit.review.match.cost import NONE, Pair
-from nnefkit.review.match.hashes import RADIUS, Edge, Side, grouped
+from nnefkit.review.match.hashes import RADIUS, Edge, GraphHashes, grouped
 
-Key = Callable[[Side, int], Hashable]
+Key = Callable[[GraphHashes, int], Hashable]
 
 # These bound the work for one pair, which keeps the whole near-linear.
 _NEIGHBOURS = 8
@@ -41,24 +41,27 @@ _ANCHORS: list[Key] = [
 
 
 @frozen
-class Manner:
+class SearchOptions:
     anchored: bool = False
     """Start also from steps that are unique on both sides."""
     past_gaps: bool = True
     """Look past steps that may have been added or removed."""
-    wary: bool = True
+    cautious: bool = True
     """Do so before believing that one operation has replaced another."""
 
 
-class Growth:
-    """`forward` and `backward` give each step's partner, or NONE."""
+class Matcher:
+    """A search that extends a pairing along the edges.
 
-    def __init__(self, old: Side, new: Side, seeds: Iterable[Pair]) -> None:
+    `forward` and `backward` give each step's partner, or NONE.
+    """
+
+    def __init__(self, old: GraphHashes, new: GraphHashes, seeds: Iterable[Pair]) -> None:
         self.old, self.new = old, new
         self.forward, self.backward = [NONE] * len(old.steps), [NONE] * len(new.steps)
         self._heap: list[tuple[float, int, int, int]] = []
         self._proposals = 0
-        self._manner = Manner()
+        self._options = SearchOptions()
         self._unique: set[Pair] = set()
         self._frontier: list[Pair] = []
         self._ties: deque[Pair] = deque()
@@ -69,16 +72,16 @@ class Growth:
     def pairs(self) -> list[Pair]:
         return [(a, b) for a, b in enumerate(self.forward) if b != NONE]
 
-    def grow(self, manner: Manner) -> None:
-        self._manner = manner
+    def grow(self, options: SearchOptions) -> None:
+        self._options = options
         if NONE not in self.forward or NONE not in self.backward:
             return
         self.old.survey()
         self.new.survey()
-        if manner.anchored:
+        if options.anchored:
             groups = self._groups(lambda side, n: side.layer[n], *self._free())
             self._unique = {(x[0], y[0]) for x, y in groups if len(x) == len(y) == 1}
-        for key in _ANCHORS if manner.anchored else ():
+        for key in _ANCHORS if options.anchored else ():
             for olds, news in self._groups(key, *self._free()):
                 if len(olds) == len(news) == 1:
                     self._propose(olds[0], news[0])
@@ -130,7 +133,9 @@ class Growth:
         if old.sources[a]:
             score += 0.75 * sum([x[a] == y[b] for x, y in zip(old.above, new.above, strict=True)])
         score += 0.75 * sum([x[a] == y[b] for x, y in zip(old.below, new.below, strict=True)])
-        is_doubtful = self._manner.wary and old.kind[a] != new.kind[b] and not (above and below)
+        is_doubtful = (
+            self._options.cautious and old.kind[a] != new.kind[b] and not (above and below)
+        )
         return score / _DOUBT if is_doubtful else score
 
     def _propose(self, a: int, b: int) -> None:
@@ -150,7 +155,7 @@ class Growth:
         while heap or self._frontier or self._ties:
             if self._frontier and (not heap or -heap[0][0] < _SURE):
                 frontier, self._frontier = self._frontier, []
-                for pair in frontier if self._manner.past_gaps else ():
+                for pair in frontier if self._options.past_gaps else ():
                     self._look_past(*pair)
             elif self._ties and (not heap or -heap[0][0] < 1):
                 self._propose(*self._ties.popleft())

@@ -16,24 +16,30 @@ _LEAST_CORRELATION = 0.9
 _BLOCK = 256
 
 
-def kinship(old: Sequence[Stored], new: Sequence[Stored]) -> dict[Stored, str]:
+def match_by_values(old: Sequence[Stored], new: Sequence[Stored]) -> dict[Stored, str]:
     """A common key for tensors that are the same on both sides, or retrained but still alike."""
     shared = {stored.fingerprint for stored in old} & {stored.fingerprint for stored in new}
-    kin = {stored: stored.fingerprint for stored in (*old, *new) if stored.fingerprint in shared}
+    similar = {
+        stored: stored.fingerprint for stored in (*old, *new) if stored.fingerprint in shared
+    }
     by_shape: dict[tuple[int, ...], tuple[dict[Stored, Weight], ...]] = defaultdict(
         lambda: ({}, {})
     )
     for side, tensors in enumerate((old, new)):
         for stored in tensors:
-            if stored.weight and stored not in kin and prod(stored.weight.shape) >= _FEWEST_ITEMS:
+            if (
+                stored.weight
+                and stored not in similar
+                and prod(stored.weight.shape) >= _FEWEST_ITEMS
+            ):
                 by_shape[stored.weight.shape][side][stored] = stored.weight
     for mine, theirs in filter(all, by_shape.values()):
         olds, news = list(mine), list(theirs)
         samples = (np.stack([_sample(weight) for weight in x.values()]) for x in (mine, theirs))
         for _, a, b in sorted(_likest(*samples), reverse=True):
-            if news[b] not in kin:
-                kin[olds[a]] = kin[news[b]] = olds[a].fingerprint
-    return kin
+            if news[b] not in similar:
+                similar[olds[a]] = similar[news[b]] = olds[a].fingerprint
+    return similar
 
 
 def _likest(old: Array, new: Array) -> Iterator[tuple[float, int, int]]:

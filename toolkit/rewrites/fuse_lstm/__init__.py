@@ -5,19 +5,19 @@ from typing import cast
 import numpy as np
 from attrs import evolve, frozen
 
-from nnefkit.interpreter.constants import Constants
 from nnefkit.nnef import dims
 from nnefkit.nnef.graph import Graph, Node
-from nnefkit.nnef.rewriting import Copier, Declined, Rewritten, Rule, rewrite
+from nnefkit.nnef.rewriting import Declined, Rewriter, Rewritten, Rule, rewrite
 from nnefkit.nnef.values import Tensor
-from nnefkit.registry.nnefkit_rnn.formulas import Wire, joined, part, zeros
+from nnefkit.registry import emit
+from nnefkit.registry.nnefkit_rnn.formulas import Wire, joined, part
 from nnefkit.registry.nnefkit_rnn.lstm import RESULTS
 from nnefkit.registry.nnefkit_rnn.sequences import BlockLstm
 from nnefkit.registry.standard.slicing import Slice
 from nnefkit.registry.tract_core.scan import Output, Scan, Scanned, State
 from nnefkit.rewrites.fuse_lstm.gates import Feed, Gate, Vector
 from nnefkit.rewrites.fuse_lstm.hoisting import hoisted
-from nnefkit.rewrites.fuse_lstm.layouts import TIME, Layout, from_rows, reshaped, to_rows
+from nnefkit.rewrites.fuse_lstm.layouts import TIME, Layout, from_rows, to_rows
 from nnefkit.rewrites.fuse_lstm.packing import Packer
 from nnefkit.rewrites.fuse_lstm.recognition import recognize
 
@@ -29,11 +29,11 @@ def fuse_lstms(graph: Graph) -> Rewritten:
     """There is an outcome for each scan, those inside others included."""
     loops = [node.op for node in graph.all_nodes() if isinstance(node.op, Scan)]
     repeated = {inner for loop in loops for inner in loop.body.all_nodes()}
-    constants, carried = Constants(), list[bool]()
+    carried: list[bool] = []
 
-    def replace(g: Copier, node: Node) -> list[Tensor]:
+    def replace(g: Rewriter, node: Node) -> list[Tensor]:
         carries = not cast(Scan, node.op).reset_every_turn
-        fusion = _Fusion(g, node, constants)
+        fusion = _Fusion(g, node)
         if carries and node in repeated:
             raise Declined("it carries its state between the steps of the loop around it")
         outputs = fusion.outputs()
@@ -59,7 +59,7 @@ class _Sequence:
 
 
 class _Fusion:
-    def __init__(self, g: Copier, node: Node, constants: Constants) -> None:
+    def __init__(self, g: Rewriter, node: Node) -> None:
         self.g, self.node, self.scan = g, node, cast(Scan, node.op)
         if any(dims.UNKNOWN in tensor.fact.shape for tensor in node.inputs):
             raise Declined("the shape of one of its inputs is known only as the model runs")
@@ -73,14 +73,14 @@ class _Fusion:
         self.rows = {**({} if self.time == 1 else {TIME: self.time}), **self.trace.rows}
         self.cell = self.trace[self.lstm.cs_prev].items.size
         outside = {inner: g.copies[outer] for inner, outer in self.operands.items()}
-        self.packer = Packer(g, constants, outside, self.lstm.cs_prev.fact)
+        self.packer = Packer(g, outside, self.lstm.cs_prev.fact)
         self.packer.makers |= self.trace.makers
 
     def outputs(self) -> list[Tensor]:
         g, lstm, packer = self.g, self.lstm, self.packer
         x, w, biases = self._input_and_weights()
         forget_bias = _take_number(biases["f"])
-        b = packer.joined([packer.vector(terms, self.cell) for terms in biases.values()], 0)
+        b = emit.concat(self.g, [packer.vector(terms, self.cell) for terms in biases.values()], 0)
         use_peephole = any(gate.peepholes for gate in lstm.gates.values())
         if use_peephole:
             peepholes = [self._peephole(gate) for gate in "ifo"]
@@ -123,8 +123,8 @@ class _Fusion:
             blocks.append([packer.block(fs, read, self.cell) for fs in feeds.values()])
         cells = np.arange(self.cell)
         blocks.append([packer.block(feeds, cells, self.cell) for feeds in recurrent.values()])
-        w = packer.joined([packer.joined(row, 1) for row in blocks], 0)
-        return packer.joined(parts, 2), w, biases
+        w = emit.concat(self.g, [emit.concat(self.g, row, 1) for row in blocks], 0)
+        return emit.concat(self.g, parts, 2), w, biases
 
     def _from_outside(self, feed: Feed) -> tuple[Gate, list[_Sequence]]:
         """A feed from a scanned parameter, as feeds from tensors around the loop."""
@@ -156,19 +156,27 @@ class _Fusion:
         shape, layout = result.fact.shape, self.trace[result].layout
         if output.last:
             last = self._last(every, initial if State(output.result) in self.scan.ports else None)
-            return reshaped(self.g, from_rows(self.g, last, self.trace.rows, shape, layout), shape)
+            return emit.reshape_fewest_axes(
+                self.g, from_rows(self.g, last, self.trace.rows, shape, layout), shape
+            )
         if TIME in self.rows:
             shape = (*shape[: output.axis], self.time, *shape[output.axis :])
             layout = (*layout[: output.axis], (TIME,), *layout[output.axis :])
         every = self._flipped(every, output.step < 0)
-        return reshaped(self.g, from_rows(self.g, every, self.rows, shape, layout), old.fact.shape)
+        return emit.reshape_fewest_axes(
+            self.g, from_rows(self.g, every, self.rows, shape, layout), old.fact.shape
+        )
 
     def _last(self, every: Tensor, initial: Tensor | None) -> Tensor:
         """The last step. With none, a scan gives the initial state, or else zeros."""
         steps = Wire(self.g, every)
         if not dims.at_least(self.time, 1):
             one = every.fact.with_extent(0, 1)
-            first = reshaped(self.g, initial, one.shape) if initial else zeros(self.g, one)
+            first = (
+                emit.reshape_fewest_axes(self.g, initial, one.shape)
+                if initial
+                else emit.zeros(self.g, one)
+            )
             steps = joined(Wire(self.g, first), steps, axis=0)
         count = steps.shape[0]
         return steps.tensor if count == 1 else part(steps, count - 1, count, axis=0).tensor
@@ -177,7 +185,7 @@ class _Fusion:
         if not backwards or self.time == 1:
             return sequence
         # tract takes the range upward and then walks it back.
-        begin, end = (0, self.time) if self.g.dialect == "tract" else (-1, -self.time - 1)
+        begin, end = (0, self.time) if self.g.dialect.slices_upward else (-1, -self.time - 1)
         flip = Slice(axes=(0,), begin=(begin,), end=(end,), stride=(-1,), dialect=self.g.dialect)
         return self.g.apply(flip, sequence)
 

@@ -5,6 +5,7 @@ from itertools import islice, product
 
 from nnefkit.nnef import dims
 from nnefkit.nnef.graph import Graph, Node
+from nnefkit.nnef.operation import Operation
 from nnefkit.nnef.rewriting import Declined
 from nnefkit.nnef.values import Tensor
 from nnefkit.registry.standard.joining import Concat, Stack
@@ -13,11 +14,11 @@ from nnefkit.registry.standard.shapes import Transpose
 from nnefkit.rewrites.fuse_lstm.gates import Feed, Gate, read_gate
 from nnefkit.rewrites.fuse_lstm.layouts import Layout, Rows, layouts_of
 from nnefkit.rewrites.fuse_lstm.products import PRODUCTS
-from nnefkit.rewrites.fuse_lstm.tracing import CUTS, RESHAPES, Trace
+from nnefkit.rewrites.fuse_lstm.tracing import CUTS, Trace
 
 MOST_NODES = 256
 MOST_READINGS = 16
-_MOVES = (*RESHAPES, *CUTS, Transpose, Concat, Stack)
+_MOVES = (*CUTS, Transpose, Concat, Stack)
 
 
 def hoisted(graph: Graph, feed: Feed, layout: Layout, rows: Rows) -> tuple[Gate, Trace] | None:
@@ -58,7 +59,7 @@ def _upstream(graph: Graph, tensor: Tensor, rows: Rows) -> tuple[list[Node], lis
             *moved, root = _origins(graph, data, rows)
             roots[root] = None
             pending += [node, *(graph.producers[t] for t in moved)]
-        elif node and (node.op.name in ("add", "sub") or isinstance(node.op, _MOVES)):
+        elif node and (node.op.name in ("add", "sub") or _only_moves(node.op)):
             varying = (t for t in node.inputs if _has_rows(t, rows) and not t.fact.constant)
             pending += [node, *varying]
     return ([], []) if pending else (list(nodes), list(roots))
@@ -79,8 +80,14 @@ def _origins(graph: Graph, tensor: Tensor, rows: Rows) -> list[Tensor]:
 
 def _rearranged_from(graph: Graph, tensor: Tensor) -> Iterator[Tensor]:
     yield tensor
-    while (node := graph.producers.get(tensor)) and isinstance(node.op, (*RESHAPES, Transpose)):
+    while (node := graph.producers.get(tensor)) and (
+        node.op.keeps_order or isinstance(node.op, Transpose)
+    ):
         if node.inputs[0].fact.dtype != tensor.fact.dtype:
             return
         tensor = node.inputs[0]
         yield tensor
+
+
+def _only_moves(op: Operation) -> bool:
+    return op.keeps_order or isinstance(op, _MOVES)

@@ -8,7 +8,8 @@ from nnefkit.nnef.builder import Builder
 from nnefkit.nnef.dims import Dim, Shape
 from nnefkit.nnef.rewriting import Declined
 from nnefkit.nnef.values import Tensor
-from nnefkit.registry.standard.shapes import Reshape, Squeeze, Transpose, Unsqueeze
+from nnefkit.registry import emit
+from nnefkit.registry.standard.shapes import Transpose
 
 TIME = -1
 Rows = Mapping[int, Dim]
@@ -18,7 +19,10 @@ Layout = tuple[tuple[int, ...], ...]
 
 
 class MixedRows(Declined):
-    """Rows are not treated alike and apart, unless they were looked for on the wrong axes."""
+    """The reason given where a body mixes the items of a batch.
+
+    Rows are not treated alike and apart, unless they were looked for on the wrong axes.
+    """
 
     def __init__(self, reason: str = "its body mixes or reorders the items of the batch") -> None:
         super().__init__(reason)
@@ -70,7 +74,7 @@ def to_rows(g: Builder, tensor: Tensor, layout: Layout, leading: Shape) -> Tenso
     shape = tensor.fact.shape
     order = sorted(range(len(shape)), key=lambda axis: (not layout[axis], layout[axis]))
     width = dims.volume(extent for extent, held in zip(shape, layout, strict=True) if not held)
-    return reshaped(g, transposed(g, tensor, order), (*leading, width))
+    return emit.reshape_fewest_axes(g, transposed(g, tensor, order), (*leading, width))
 
 
 def from_rows(g: Builder, tensor: Tensor, rows: Rows, shape: Shape, layout: Layout) -> Tensor:
@@ -83,36 +87,10 @@ def from_rows(g: Builder, tensor: Tensor, rows: Rows, shape: Shape, layout: Layo
             extents.append(extent)
     if order == sorted(order):
         return tensor
-    return transposed(g, reshaped(g, tensor, tuple(extents)), order)
+    return transposed(g, emit.reshape_fewest_axes(g, tensor, tuple(extents)), order)
 
 
 def transposed(g: Builder, tensor: Tensor, order: Sequence[int]) -> Tensor:
     """The items in the order of a transposition. Axes of extent 1 may stay where they are."""
     moved = [axis for axis in order if tensor.fact.shape[axis] != 1]
     return tensor if moved == sorted(moved) else g.apply(Transpose(axes=tuple(order)), tensor)
-
-
-def reshaped(g: Builder, tensor: Tensor, shape: Shape) -> Tensor:
-    """Touches as few axes as it can, so that a time axis stays one that can be streamed."""
-    old = tensor.fact.shape
-    if [extent for extent in old if extent != 1] == [extent for extent in shape if extent != 1]:
-        lost, gained = _spare_ones(old, shape), _spare_ones(shape, old)
-        tensor = g.apply(Squeeze(axes=lost), tensor) if lost else tensor
-        return g.apply(Unsqueeze(axes=gained), tensor) if gained else tensor
-    start, shorter = 0, min(len(old), len(shape))
-    while start < shorter - 1 and old[start] == shape[start]:
-        start += 1
-    return g.apply(Reshape(shape=shape[start:], axis_start=start), tensor)
-
-
-def _spare_ones(shape: Shape, other: Shape) -> tuple[int, ...]:
-    """The axes of extent 1 that `other`, which differs only in those, has no match for."""
-    spare, rest = [], list(other)
-    for axis, extent in enumerate(shape):
-        if extent != 1:
-            del rest[: rest.index(extent) + 1]
-        elif rest[:1] == [1]:
-            del rest[0]
-        else:
-            spare.append(axis)
-    return tuple(spare)

@@ -5,34 +5,32 @@ from functools import reduce
 
 import numpy as np
 
-from nnefkit.interpreter.constants import Constants
+from nnefkit.interpreter.constants import constant_value
 from nnefkit.nnef import dims
 from nnefkit.nnef.facts import Array, Fact, require_room
-from nnefkit.nnef.graph import Node, map_operands
-from nnefkit.nnef.rewriting import Copier
+from nnefkit.nnef.graph import Node, ancestors
+from nnefkit.nnef.rewriting import Rewriter
 from nnefkit.nnef.values import Tensor
-from nnefkit.registry.nnefkit_rnn.formulas import Wire, part, zeros
+from nnefkit.registry import emit
 from nnefkit.registry.standard.binary import ADD
-from nnefkit.registry.standard.joining import Concat
 from nnefkit.registry.standard.products import MatMul
+from nnefkit.registry.standard.sources import Variable
 from nnefkit.registry.standard.unary import NEG
 from nnefkit.registry.tract_core.indexing import TractGather
-from nnefkit.registry.tract_core.operands import cast
 from nnefkit.rewrites.fuse_lstm.gates import Feed, Vector
-from nnefkit.rewrites.fuse_lstm.layouts import reshaped, transposed
+from nnefkit.rewrites.fuse_lstm.layouts import transposed
 from nnefkit.rewrites.fuse_lstm.products import Matrix
 
 
 class Packer:
-    """Builds weights in the graph around the loop, where they may be known only at run time.
+    """A builder of an LSTM's packed weights.
 
+    It builds weights in the graph around the loop, where they may be known only at run time.
     `outside` gives the body's parameters in that graph, and `makers` the other fixed tensors.
     """
 
-    def __init__(
-        self, g: Copier, constants: Constants, outside: Mapping[Tensor, Tensor], like: Fact
-    ) -> None:
-        self.g, self.constants, self.like = g, constants, like
+    def __init__(self, g: Rewriter, outside: Mapping[Tensor, Tensor], like: Fact) -> None:
+        self.g, self.like = g, like
         self.makers: dict[Tensor, Node] = {}
         self._copies = dict(outside)
         self._matrices: dict[Matrix, Tensor] = {}
@@ -42,7 +40,7 @@ class Packer:
         parts = []
         for term in terms:
             tensor = self._fixed(term.tensor)
-            flat = reshaped(self.g, tensor, (dims.volume(tensor.fact.shape),))
+            flat = emit.reshape_fewest_axes(self.g, tensor, (dims.volume(tensor.fact.shape),))
             items = self.take(flat, term.places, 0)
             parts.append(self.g.apply(NEG, items) if term.negated else items)
         return self._sum(parts, (cell,))
@@ -68,16 +66,13 @@ class Packer:
         if not np.array_equal(places, np.arange(first, first + count)):
             indices = self.g.variable(places.astype(np.int64), f"{self.g.stem}_places")
             return self.g.apply(TractGather(axis=axis), tensor, indices)
-        if count == tensor.fact.shape[axis]:
-            return tensor
-        return part(Wire(self.g, tensor), first, first + count, axis).tensor  # type: ignore[no-any-return]
-
-    def joined(self, parts: list[Tensor], axis: int) -> Tensor:
-        return self.g.apply(Concat(axis=axis), parts) if len(parts) > 1 else parts[0]
+        return emit.slice_axis(self.g, tensor, axis, first, first + count)
 
     def stored(self, tensor: Tensor, role: str) -> Tensor:
         """The tensor as one variable, if it can be computed now."""
-        content = self.constants.content(self.g, tensor)
+        node = self.g.producers.get(tensor)
+        is_stored = node is not None and isinstance(node.op, Variable)
+        content = None if is_stored else constant_value(tensor, self.g.producers, self.g.library)
         if content is None:
             return tensor
         variable = self.g.variable(content, f"{self.g.stem}_{role}")
@@ -86,7 +81,7 @@ class Packer:
 
     def _sum(self, parts: list[Tensor], shape: tuple[int, ...]) -> Tensor:
         if not parts:
-            return zeros(self.g, self.like.with_shape(shape))
+            return emit.zeros(self.g, self.like.with_shape(shape))
         return reduce(lambda a, b: self.g.apply(ADD, a, b), parts)
 
     def _selection(self, features: Array, chosen: Array) -> Tensor:
@@ -100,22 +95,17 @@ class Packer:
             extents = [matrix.tensor.fact.shape[axis] for axis in matrix.order]
             shape = dims.volume(extents[: matrix.summed]), dims.volume(extents[matrix.summed :])
             ordered = transposed(self.g, self._fixed(matrix.tensor), matrix.order)
-            self._matrices[matrix] = reshaped(self.g, ordered, shape)
+            self._matrices[matrix] = emit.reshape_fewest_axes(self.g, ordered, shape)
         return self._matrices[matrix]
 
     def _fixed(self, tensor: Tensor) -> Tensor:
         """A fixed tensor in the new graph. What the body computed it by is moved out there."""
-        copies, pending = self._copies, [tensor]
-        while pending:
-            wanted = pending.pop()
+        copies = self._copies
+
+        def maker(wanted: Tensor) -> Node | None:
             if wanted in self.g.copies:
                 copies[wanted] = self.g.copies[wanted]
-            elif wanted not in copies:
-                node = self.makers[wanted]
-                if missing := [t for t in node.inputs if t not in copies]:
-                    pending += [wanted, *missing]
-                    continue
-                operands = map_operands(copies.__getitem__, node.operands)
-                new = self.g.add(node.op, operands, node.conversions)
-                copies.update(zip(node.outputs, new.outputs, strict=True))
-        return cast(self.g, copies[tensor], self.like.dtype)
+            return None if wanted in copies else self.makers[wanted]
+
+        self.g.inline(ancestors(tensor, maker), copies)
+        return emit.cast(self.g, copies[tensor], self.like.dtype)

@@ -36,7 +36,10 @@ _TITLES = {
 
 @frozen
 class Lstm:
-    """`gates` are in the order of `block_lstm`; `outputs` names its result for each of the scan."""
+    """A recognized LSTM.
+
+    `gates` are in the order of `block_lstm`; `outputs` names its result for each of the scan.
+    """
 
     trace: Trace
     cs_prev: Tensor
@@ -71,7 +74,7 @@ def _check_loop(scan: Scan, states: list[Fact]) -> None:
     if scan.skip:
         raise Declined(f"it has skip = {scan.skip}, and block_lstm runs from the first step")
     if len(states) != 2:
-        count = f"{len(states)} state{'s' * (len(states) != 1)}"
+        count = f"{len(states)} state{'' if len(states) == 1 else 's'}"
         raise Declined(f"it carries {count}, and an LSTM carries two")
     if states[0].dtype.kind != "f":
         raise Declined(f"a state is {states[0]}, and an LSTM's hold floats")

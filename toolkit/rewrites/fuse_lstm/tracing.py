@@ -14,7 +14,7 @@ import numpy as np
 from attrs import frozen
 
 from nnefkit.nnef import dims
-from nnefkit.nnef.builder import Builder
+from nnefkit.nnef.builder import expansion_of
 from nnefkit.nnef.facts import Array, DType, aligned
 from nnefkit.nnef.graph import Node, as_results
 from nnefkit.nnef.library import Library
@@ -22,12 +22,10 @@ from nnefkit.nnef.operation import Literal, Operation
 from nnefkit.nnef.rewriting import Declined
 from nnefkit.nnef.values import Tensor
 from nnefkit.registry.standard.joining import Concat, Split, Stack, Unstack
-from nnefkit.registry.standard.shapes import Reshape, Squeeze, Tile, Transpose, Unsqueeze
+from nnefkit.registry.standard.shapes import Tile, Transpose
 from nnefkit.registry.standard.slicing import Gather, Slice
-from nnefkit.registry.standard.sources import Cast, Copy
 from nnefkit.registry.tract_core.arrays import Broadcast, Downsample
 from nnefkit.registry.tract_core.indexing import TractGather
-from nnefkit.registry.tract_core.types import TypedCast
 from nnefkit.rewrites.fuse_lstm.layouts import Layout, MixedRows, Rows, after_reshape, features_of
 from nnefkit.rewrites.fuse_lstm.products import PRODUCTS, Matrix, as_product
 
@@ -35,7 +33,6 @@ Items = Array
 """The numbers of some items."""
 
 GIVEN, FIXED, PRODUCT = "given", "fixed", "product"
-RESHAPES = (Reshape, Squeeze, Unsqueeze, Copy, Cast, TypedCast)
 CUTS = (Slice, Split, Unstack, Downsample)
 MOST_ITEMS = 1 << 24
 _ARITHMETIC = ("add", "sub", "mul", "min", "max", "sigmoid", "tanh")
@@ -43,8 +40,9 @@ _ARITHMETIC = ("add", "sub", "mul", "min", "max", "sigmoid", "tanh")
 
 @frozen(eq=False)
 class Step:
-    """Makes the items from `start` on. `kind` is an operation's name, or one of three others.
+    """One step of arithmetic.
 
+    It makes the items from `start` on. `kind` is an operation's name, or one of three others.
     `GIVEN` and `FIXED` items are those of `tensor`. A `PRODUCT` is its operand times `matrix`.
     Elsewhere item k comes from item k of each operand. `name` is what the author called.
     """
@@ -59,14 +57,20 @@ class Step:
 
 @frozen(eq=False)
 class Traced:
-    """`items` has the tensor's shape, with an extent of 1 on the axes that hold rows."""
+    """A tensor in the normal form.
+
+    `items` has the tensor's shape, with an extent of 1 on the axes that hold rows.
+    """
 
     layout: Layout
     items: Items
 
 
 class Trace:
-    """Give it the tensors that vary, then `follow` the nodes. `makers` holds the fixed ones."""
+    """The normal form of a body.
+
+    Give it the tensors that vary, then `follow` the nodes. `makers` holds the fixed ones.
+    """
 
     def __init__(self, library: Library, rows: Rows, dtype: DType) -> None:
         self.library, self.rows, self.dtype = library, rows, dtype
@@ -82,7 +86,7 @@ class Trace:
         try:
             if layout is None:
                 raise MixedRows(f"'{name}' is {fact}, which lacks the batch of the states")
-            if fact.dtype != self.dtype or fact.grid:
+            if fact.dtype != self.dtype or fact.quantization:
                 raise Declined(f"'{name}' is {fact}, and the states are {self.dtype}")
             shape = self._features(tensor, layout)
             items = self._new(prod(shape), GIVEN, name, tensor=tensor)
@@ -137,7 +141,7 @@ class Trace:
     def _results(self, node: Node, name: str) -> Sequence[Traced | Declined]:
         op = node.op
         varying = [self[tensor] for tensor in node.inputs if tensor in self._values]
-        if any(tensor.fact.grid for tensor in (*node.inputs, *node.outputs)):
+        if any(tensor.fact.quantization for tensor in (*node.inputs, *node.outputs)):
             raise Declined(f"'{name}' works on quantized tensors")
         if any(tensor.fact.dtype != self.dtype for tensor in node.outputs):
             raise Declined(f"'{name}' gives {node.output.fact.dtype}, not {self.dtype}")
@@ -147,16 +151,15 @@ class Trace:
             return [self._product(node, name)]
         if isinstance(op, Concat | Stack):
             return [self._joined(op, node)]
-        if isinstance(op, (*RESHAPES, Transpose)):
+        if op.keeps_order or isinstance(op, Transpose):
             return [self._rearranged(op, node, varying[0])]
         if isinstance(op, CUTS):
             return self._cut(op, node, varying[0])
         if isinstance(op, Gather | TractGather):
             return [self._gathered(op, node)]
         if op.implements("expand"):
-            scratch = Builder(self.library)
-            results = as_results(op.expand(scratch, *node.operands))
-            for inner in scratch.nodes:
+            nodes, results = expansion_of(op, node.operands, self.library)
+            for inner in nodes:
                 self._follow(inner, name)
             return [self._values.get(result, _foreign(name)) for result in results]
         raise _foreign(name)
