@@ -50,8 +50,7 @@ def profile_of(
 
 
 def _summed(
-    steps: Iterable[tuple[Node, float]],
-    row_of: Callable[[Node], tuple[Hashable, str, Span | None]],
+    steps: Iterable[tuple[Node, float]], row_of: Callable[[Node], tuple[Hashable, str, Span | None]]
 ) -> list[Timing]:
     rows: dict[Hashable, Timing] = {}
     for node, seconds in steps:

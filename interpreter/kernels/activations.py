@@ -8,12 +8,7 @@ import numpy as np
 from attrs import frozen
 
 from nnefkit.interpreter.kernels.elementwise import FEWEST_ITEMS
-from nnefkit.interpreter.kernels.memory import (
-    CACHED_ITEMS,
-    contiguous,
-    empty,
-    layout_of,
-)
+from nnefkit.interpreter.kernels.memory import CACHED_ITEMS, contiguous, empty, layout_of
 from nnefkit.interpreter.plan import Kernel, Site
 from nnefkit.interpreter.program import shape_of
 from nnefkit.nnef.facts import FLOAT32, Array

@@ -10,14 +10,7 @@ import numpy as np
 
 from nnefkit.grammar.errors import require
 from nnefkit.nnef.builder import Builder
-from nnefkit.nnef.facts import (
-    FLOAT32,
-    Array,
-    Fact,
-    require_axes,
-    require_float,
-    widened,
-)
+from nnefkit.nnef.facts import FLOAT32, Array, Fact, require_axes, require_float, widened
 from nnefkit.nnef.values import Tensor
 from nnefkit.registry import emit
 from nnefkit.registry.declaration import Primitive, primitive

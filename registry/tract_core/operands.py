@@ -5,14 +5,7 @@ from collections.abc import Sequence
 from nnefkit.grammar.errors import Error, require
 from nnefkit.nnef import dims
 from nnefkit.nnef.dims import Dim
-from nnefkit.nnef.facts import (
-    BOOL,
-    INT64,
-    Array,
-    Fact,
-    require_float,
-    shapes_differ,
-)
+from nnefkit.nnef.facts import BOOL, INT64, Array, Fact, require_float, shapes_differ
 from nnefkit.nnef.graph import Operand
 from nnefkit.nnef.values import Tensor
 

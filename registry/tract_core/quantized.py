@@ -24,12 +24,7 @@ from nnefkit.registry.standard.window_kernels import along
 from nnefkit.registry.standard.windows import Window, Windowed
 from nnefkit.registry.tract_core.einsum import Subscripts, matrix_subscripts, parse_subscripts
 from nnefkit.registry.tract_core.operands import require_numbers
-from nnefkit.registry.tract_core.types import (
-    datum_type,
-    datum_type_name,
-    quantized_type,
-    saturated,
-)
+from nnefkit.registry.tract_core.types import datum_type, datum_type_name, quantized_type, saturated
 
 Bias = Annotated[Fact, Of(default=0)]
 ZeroPoint = Annotated[Fact, Of("integer", default=0)]

@@ -10,7 +10,8 @@ from pathlib import Path
 import numpy as np
 
 import nnefkit
-from nnefkit.arrays.io import random_inputs, read_arrays
+from nnefkit.arrays.io import read_arrays
+from nnefkit.arrays.random import random_inputs
 from nnefkit.nnef.blobs import Blob
 from nnefkit.nnef.files import decode
 from nnefkit.nnef.files.archives import read_archive

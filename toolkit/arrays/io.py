@@ -1,4 +1,4 @@
-"""Arrays for a run: from files, to files, or made up."""
+"""Reads and writes the arrays of a run."""
 
 import zipfile
 from collections.abc import Collection, Mapping
@@ -11,17 +11,13 @@ from numpy.lib import format as npy
 
 from nnefkit.grammar.errors import Error
 from nnefkit.grammar.limits import current_limits, past_limit
-from nnefkit.interpreter.inputs import read_symbols
 from nnefkit.nnef import dims
 from nnefkit.nnef.facts import Array
 from nnefkit.nnef.files import is_litter, refuse_foreign
 from nnefkit.nnef.files.folders import StrPath, read_file
 from nnefkit.nnef.files.save import replacing
 from nnefkit.nnef.files.tensor_file import Weight, encode
-from nnefkit.nnef.graph import Graph
 
-DEFAULT_EXTENT = 16
-"""What a symbol without a value stands for in made-up inputs."""
 _NO_NAME = {"", "arr_0"}
 
 
@@ -97,35 +93,3 @@ def write_arrays(path: StrPath, arrays: Mapping[str, Array]) -> None:
                         zipfile.ZipInfo(f"{name}.npy"), "w", force_zip64=True
                     ) as member:
                         npy.write_array(member, array, allow_pickle=False)
-
-
-def random_inputs(
-    graph: Graph,
-    seed: int = 0,
-    symbols: Mapping[str, int] | None = None,
-    beside: Mapping[str, Array] | None = None,
-) -> dict[str, Array]:
-    """Normal floats; integers are 0 or 1, which suits both indices and masks.
-
-    The inputs in `beside` are kept, and their shapes decide the symbols that they hold.
-    """
-    arrays = dict(beside or {})
-    given = [tensor for tensor in graph.inputs if tensor.name in arrays]
-    known = read_symbols(given, [arrays[tensor.name].shape for tensor in given])
-    names = dims.symbols_in(dim for tensor in graph.inputs for dim in tensor.fact.shape)
-    values = dict.fromkeys(names, DEFAULT_EXTENT) | known | dict(symbols or {})
-    generator, total = np.random.default_rng(seed), 0
-    for tensor in graph.inputs:
-        if tensor.name in arrays:
-            continue
-        fact = tensor.fact.bound(values)
-        shape = dims.known(fact.shape)
-        if min(shape, default=0) < 0:
-            raise Error(f"the input '{tensor.name}' would be {fact}; use --set", "symbol")
-        total += 8 * prod(shape)
-        if total > current_limits().run_bytes:
-            raise past_limit("run_bytes", f"the input '{tensor.name}' is {fact}")
-        is_float = fact.dtype.kind == "f"
-        items = generator.standard_normal(shape) if is_float else generator.integers(0, 2, shape)
-        arrays[tensor.name] = np.asarray(items).astype(fact.dtype)
-    return arrays

@@ -19,10 +19,7 @@ _HIDES_USES = {"syntax", "undefined-name", "unknown-operation", "unassigned", "d
 
 
 def warnings(
-    model: TextModel,
-    elaboration: Elaboration,
-    errors: Collection[str],
-    weights: bool,
+    model: TextModel, elaboration: Elaboration, errors: Collection[str], weights: bool
 ) -> Iterator[Diagnostic]:
     """`errors` holds the codes of the errors found."""
     if model.document.graph is None or not _HIDES_USES.isdisjoint(errors):

@@ -7,7 +7,8 @@ import click
 import numpy as np
 
 from nnefkit.arrays.compare import compare
-from nnefkit.arrays.io import named_arrays, random_inputs, read_arrays, write_arrays
+from nnefkit.arrays.io import named_arrays, read_arrays, write_arrays
+from nnefkit.arrays.random import random_inputs
 from nnefkit.cli.display import Advance, print_table, progress
 from nnefkit.cli.options import pulse_options, reading_options, set_option
 from nnefkit.grammar.errors import Error, printable

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from attrs import evolve
 
-from nnefkit.arrays.io import random_inputs
+from nnefkit.arrays.random import random_inputs
 from nnefkit.arrays.statistics import Distance, distance
 from nnefkit.grammar.errors import Error
 from nnefkit.interpreter.inputs import checked_inputs, read_symbols

@@ -11,14 +11,7 @@ from nnefkit.registry.registry import Registry
 from support import assert_same, floats, graph_text
 
 from ...registry.tract_support import session_in_tract
-from .streams import (
-    HEADER,
-    SIGNAL,
-    inputs_for,
-    pulse_by_pulse,
-    streamed,
-    timed_model,
-)
+from .streams import HEADER, SIGNAL, inputs_for, pulse_by_pulse, streamed, timed_model
 
 AHEAD = "a = conv(x, w, 0.3, padding = [(1, 1)]); "
 """A first layer with a delay and a bias, so that what lies outside the sequence is not zeros."""

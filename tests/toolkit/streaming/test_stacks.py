@@ -8,13 +8,7 @@ import nnefkit
 from support import assert_same, seeds
 
 from ...registry.tract_support import session_in_tract
-from .streams import (
-    BORDERS,
-    inputs_for,
-    pulse_by_pulse,
-    streamed,
-    timed_model,
-)
+from .streams import BORDERS, inputs_for, pulse_by_pulse, streamed, timed_model
 
 SEEDS = seeds(40, 600)
 STEP = """fragment step(x: tensor<scalar>, h: tensor<scalar>) -> (next: tensor<scalar>)

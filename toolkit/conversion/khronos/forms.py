@@ -266,16 +266,7 @@ def batch_index(g: ToKhronos, op: Operation, input: Tensor, rois: Tensor, batch:
 
 
 RULES = [
-    *(
-        fixed_shapes,
-        empty_part,
-        empty_operand,
-        external,
-        cast,
-        literal,
-        integer_literal,
-        fill,
-    ),
+    *(fixed_shapes, empty_part, empty_operand, external, cast, literal, integer_literal, fill),
     *(
         storage.label,
         storage.file_for_khronos,

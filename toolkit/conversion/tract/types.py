@@ -2,9 +2,7 @@
 
 from typing import Any
 
-from nnefkit.conversion.common import (
-    with_explicit_casts,
-)
+from nnefkit.conversion.common import with_explicit_casts
 from nnefkit.conversion.converter import Converter, rule
 from nnefkit.nnef import dims
 from nnefkit.nnef.dialect import TRACT

@@ -236,12 +236,6 @@ RULES = [
         deconv_filter,
         deconv_geometry,
     ),
-    *(
-        debox_normalize,
-        debox_geometry,
-        max_pool_index,
-        pool_border,
-        max_pool_zeros,
-    ),
+    *(debox_normalize, debox_geometry, max_pool_index, pool_border, max_pool_zeros),
     *(max_pool_empty, empty_mean, leading_axes),
 ]

@@ -34,10 +34,7 @@ _KEYS: list[Key] = [
     lambda side, n: side.kind[n],
     lambda side, n: None,
 ]
-_ANCHORS: list[Key] = [
-    lambda side, n: (side.layer[n], side.above[RADIUS][n]),
-    *_KEYS[1:5],
-]
+_ANCHORS: list[Key] = [lambda side, n: (side.layer[n], side.above[RADIUS][n]), *_KEYS[1:5]]
 
 
 @frozen
