@@ -10,15 +10,18 @@ from nnefkit.nnef import dims
 from nnefkit.nnef.builder import Builder
 from nnefkit.nnef.dims import Dim
 from nnefkit.nnef.facts import Array, Fact, require_float
+from nnefkit.nnef.graph import Graph
 from nnefkit.nnef.operation import Stateful
 from nnefkit.nnef.values import Tensor
 from nnefkit.registry import emit
 from nnefkit.registry.declaration import Primitive, primitive
 from nnefkit.registry.registry import Entry
 from nnefkit.registry.standard.binary import ADD, MUL, SUB
+from nnefkit.registry.standard.products import MatMul
 from nnefkit.registry.standard.slicing import Slice
 from nnefkit.registry.standard.unary import SIGMOID, TANH, sigmoid
 from nnefkit.registry.tract_core.operands import in_first_type, require_shape, require_volume
+from nnefkit.registry.tract_core.scan import Full, Output, Scan, Scanned, State, body_fact
 
 
 @primitive()
@@ -163,6 +166,42 @@ class GruSeq(Primitive, Stateful[Array]):
         for moment in range(time)[:: -1 if self.chunk < 0 else 1]:
             states[:, moment] = state = cell.run(inputs[:, moment], state @ r.T + state_bias, state)
         return state, (states if self.emit_y else states[:, :0], state[:, None])
+
+    def expand(
+        self, g: Builder, x: Tensor, w: Any, r: Tensor, b: Any, initial_h: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """A scan over the epilogue. The product with `w` needs no state, so it stays outside."""
+        gates, step = 3 * self.hidden, -1 if self.chunk < 0 else 1
+        state = initial_h.fact.with_shape((x.fact.shape[0], 1, self.hidden))
+        xh = x if self.projected else g.apply(MatMul(transposeB=True), x, emit.to_rank(g, w, 3))
+        operands = {"h_prev": emit.reshape(g, initial_h, state.shape), "r": emit.to_rank(g, r, 3)}
+        if self.has_bias:
+            biases = emit.reshape(g, b, (1, 1, 2 * gates))
+            operands["r_bias"] = emit.slice_axis(g, biases, 2, gates, 2 * gates)
+            if not self.projected:
+                xh = g.apply(ADD, xh, emit.slice_axis(g, biases, 2, 0, gates))
+        ports = (Scanned(1, step), State(0), *[Full()] * (len(operands) - 1))
+        operands = {"xh": xh, **operands}
+        facts = map(body_fact, (tensor.fact for tensor in operands.values()), ports)
+        scan = Scan(
+            body=self._body(g, dict(zip(operands, facts, strict=True))),
+            ports=ports,
+            outputs=(Output(0, axis=1, step=step), Output(0, last=True)),
+            reset_every_turn=self.reset_every_turn,
+        )
+        y, y_h = g.apply_all(scan, list(operands.values()))
+        return y if self.emit_y else emit.zeros(g, state.with_extent(1, 0)), y_h
+
+    def _body(self, outer: Builder, facts: dict[str, Fact]) -> Graph:
+        g = Builder(outer.library)
+        g.origin = outer.origin
+        parameters = [g.parameter(name, fact) for name, fact in facts.items()]
+        xh, h_prev, r, *r_bias = parameters
+        rh = g.apply(MatMul(transposeB=True), h_prev, r)
+        rh = g.apply(ADD, rh, *r_bias) if r_bias else rh
+        h = g.apply(GruEpilogue(hidden=self.hidden), xh, rh, h_prev)
+        h.name, h.given = "h", True
+        return g.finish("gru_step", parameters, [h])
 
     def multiply_adds(self, operands: Sequence[Fact], results: Sequence[Fact]) -> Dim:
         batch, time, width = operands[0].shape
