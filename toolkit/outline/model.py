@@ -184,7 +184,7 @@ class Outline:
             elif name == SUBMODEL:
                 self._submodel(step, label)
             elif stored := self._stored(label):
-                step.role, step.stored = "variable", stored
+                step.role, step.stored, step.label = "variable", stored, label
                 del arguments["label"]
 
     def _scan(self, step: Step) -> None:

@@ -11,6 +11,7 @@ from nnefkit.arrays.statistics import Stored
 from nnefkit.grammar import syntax
 from nnefkit.grammar.literals import spell_name, spell_string
 from nnefkit.grammar.source import Source, Span
+from nnefkit.layers import Layer, Statement, find_layers
 from nnefkit.nnef.values import Value
 
 BodyKind = Literal["graph", "fragment", "scan body", "submodel"]
@@ -81,6 +82,7 @@ class Step:
     form: str = "call"
     body: "Body | None" = None
     stored: Stored | None = None
+    label: str | None = None
     entries: tuple[Entry | None, ...] = ()
 
     @property
@@ -135,6 +137,16 @@ class Body:
             for ref in step.refs:
                 found[ref.step].append(index)
         return found
+
+    @cached_property
+    def layers(self) -> list[Layer]:
+        """The layer of each step. Inputs and outputs are in none."""
+        statements = [
+            Statement(s.name, [ref.step for ref in s.refs], s.label, s.role == "input")
+            for s in self.steps
+            if s.role != "output"
+        ]
+        return find_layers(statements) + [()] * (len(self.steps) - len(statements))
 
     @cached_property
     def digest(self) -> str:
