@@ -7,7 +7,7 @@ from math import prod, sqrt
 import numpy as np
 from attrs import frozen
 
-from nnefkit.interpreter.kernels.elementwise import FEWEST_ITEMS
+from nnefkit.interpreter.kernels.elementwise import FEWEST_ITEMS, Scaling
 from nnefkit.interpreter.kernels.memory import CACHED_ITEMS, contiguous, empty, layout_of
 from nnefkit.interpreter.plan import Kernel, Site
 from nnefkit.interpreter.program import shape_of
@@ -81,8 +81,8 @@ def _silu(x: Array, out: Array, a: Array, b: Array) -> None:
     np.divide(x, _one_plus_decay(x, a), out)
 
 
-def _leaky(slope: Array, x: Array, out: Array, a: Array, b: Array) -> None:
-    np.maximum(x, np.multiply(x, slope, a), out=out)
+def _leaky(slope: Scaling, x: Array, out: Array, a: Array, b: Array) -> None:
+    np.maximum(x, slope[0](x, slope[1], a), out=out)
 
 
 GELU = Activation("gelu", _gelu)
@@ -90,9 +90,9 @@ GELU = Activation("gelu", _gelu)
 SILU = Activation("silu", _silu)
 
 
-def leaky_relu(slope: float) -> Activation:
+def leaky_relu(slope: Scaling) -> Activation:
     """For a slope above 0, up to 1."""
-    return Activation("leaky_relu", partial(_leaky, np.array(slope, FLOAT32)))
+    return Activation("leaky_relu", partial(_leaky, slope))
 
 
 def _in_blocks(site: Site, passes: Passes) -> Kernel:

@@ -6,23 +6,24 @@ from math import prod
 import numpy as np
 from attrs import frozen
 
-from nnefkit.interpreter.kernels.elementwise import apply_bound
 from nnefkit.interpreter.kernels.memory import contiguous, empty, packed, spans
 from nnefkit.nnef import dims
-from nnefkit.nnef.facts import FLOAT32, Array
+from nnefkit.nnef.facts import Array
 from nnefkit.nnef.operation import Operation
 from nnefkit.registry.standard.windows import Window, padded
 
 Block = tuple[slice, slice]
+Stage = tuple[np.ufunc, Array | None]
+"""A ufunc and its second operand: a value for each channel, or None for the residual."""
 _LONG_ROW = 1024
 
 
 @frozen(eq=False)
 class Convolution(Operation):
-    """A float32 `conv` with a constant filter, and what was fused after it.
+    """A float32 `conv` with a constant filter, and the element-wise steps fused after it.
 
-    In order: times `gain` and plus `bias`, which have a value for each channel; plus the second
-    operand, if there is one; then each of `bounds`, which are `fmin` or `fmax` with a number.
+    The steps of the `epilogue` run one by one, while a block of sums is in the cache. Folding them
+    into the filter would round the weights, and so spoil sums that are exact or that cancel.
     """
 
     name = "conv"
@@ -30,43 +31,38 @@ class Convolution(Operation):
     border: str
     groups: int
     filter: Array
-    gain: Array
-    bias: Array
-    bounds: tuple[tuple[np.ufunc, float], ...] = ()
+    epilogue: tuple[Stage, ...] = ()
 
     @property
     def padding(self) -> list[tuple[int, ...]]:
         return [dims.known((window.before, window.after)) for window in self.windows]
 
-    def weights(self) -> Array:
-        """The filter with the gain folded in."""
-        gain = self.gain.astype(FLOAT32).reshape(-1, *[1] * (self.filter.ndim - 1))
-        return self.filter if (gain == 1).all() else self.filter * gain
 
-    def finish(self, block: Array, addend: Array | None) -> None:
-        """Apply what follows the bias."""
-        if addend is not None:
-            block += addend
-        for ufunc, bound in self.bounds:
-            apply_bound(ufunc, block, bound, block)
+class Epilogue:
+    """What follows a convolution's sums, for contiguous blocks whose channels are last.
 
+    numpy is slow on short rows, so it takes several as one.
+    """
 
-class Bias:
-    """A value to add to each channel. numpy is slow on short rows, so it takes several as one."""
+    def __init__(self, op: Convolution) -> None:
+        repeats = -(-_LONG_ROW // len(op.filter))
+        self._length = repeats * len(op.filter)
+        self._stages = [
+            (ufunc, None if values is None else packed(np.tile(values, repeats)))
+            for ufunc, values in op.epilogue
+        ]
 
-    def __init__(self, values: Array) -> None:
-        self._values = values.astype(FLOAT32) if values.any() else None
-        self._row = packed(np.tile(values.astype(FLOAT32), -(-_LONG_ROW // len(values))))
-
-    def add_to(self, block: Array) -> None:
-        if self._values is None:
-            return
-        items, length = block.reshape(-1), len(self._row)
-        rest = len(items) % length
-        rows = items[rest:].reshape(-1, length)
-        rows += self._row
-        if rest:
-            items[:rest] += self._row[:rest]
+    def apply(self, block: Array, residual: Array | None) -> None:
+        items = block.reshape(-1)
+        rest = len(items) % self._length
+        first, rows = items[:rest], items[rest:].reshape(-1, self._length)
+        for ufunc, row in self._stages:
+            if row is None:
+                ufunc(block, residual, out=block)
+                continue
+            ufunc(rows, row, out=rows)
+            if rest:
+                ufunc(first, row[:rest], out=first)
 
 
 def channels_last(x: Array) -> Array:

@@ -1,15 +1,18 @@
-"""Convolution: the choice of a method, and the methods that need no transform."""
+"""Convolution, by methods that sum the very products that the reference kernel sums.
+
+Winograd's transform is not among them: it mixes neighbouring items, so it rounds sums of integers
+and lets a large item spoil its neighbours' results.
+"""
 
 from collections.abc import Callable
-from functools import cache
 from math import prod
 
 import numpy as np
 
-from nnefkit.interpreter.kernels import blas, winograd
+from nnefkit.interpreter.kernels import blas
 from nnefkit.interpreter.kernels.conv_common import (
-    Bias,
     Convolution,
+    Epilogue,
     blocks_of,
     bordered,
     channels_last,
@@ -23,10 +26,10 @@ from nnefkit.nnef.facts import FLOAT32, Array
 from nnefkit.registry.standard.windows import Window, patches
 
 Convolve = Callable[..., Array]
-"""From the input, and the addend if there is one, to the result."""
+"""From the input, and the residual if there is one, to the result."""
 _MOST_GATHERED = 1 << 13
 _LARGE_FILTER = 1 << 17
-_ZERO_AND_ONE = np.array([0, 1], FLOAT32)
+_ZERO = np.zeros(1, FLOAT32)
 _FEWEST_POSITIONS, _FEWEST_POSITIONS_FOR_THREADS = 200, 1024
 
 
@@ -40,8 +43,6 @@ def convolution(site: Site, op: Convolution) -> Kernel:
         method = _depthwise(op, shape)
     elif op.groups == 1 and positions <= blas.PANEL_WIDTH and op.filter.size >= _LARGE_FILTER:
         method = _by_columns(op, source, shape)
-    elif winograd.pays(op, shape):
-        method = winograd.convolution(op, shape, cache(lambda: _by_patches(op, shape)))
     else:
         method = _by_patches(op, shape)
     return Kernel(method, site.node.inputs)
@@ -55,23 +56,23 @@ def _numbered_patches(op: Convolution, source: tuple[int, ...]) -> Array:
 
 
 def _by_index(op: Convolution, source: tuple[int, ...], shape: tuple[int, ...]) -> Convolve:
-    """For few items: one `take` makes the patches, border and all, with a 1 for the bias."""
-    count, groups = prod(source), op.groups
-    index = _numbered_patches(op, source).reshape(shape[0], groups, -1, prod(shape[2:]))
-    index = np.concatenate([index, np.full_like(index[:, :, :1], count + 1)], 2)
-    rows = np.concatenate([op.weights().reshape(shape[1], -1), op.bias[:, None]], 1, dtype=FLOAT32)
-    rows = packed(rows.reshape(groups, -1, rows.shape[1]))
+    """For few items: one `take` makes the patches, border and all."""
+    groups = op.groups
+    index = _numbered_patches(op, source).reshape(shape[0], groups, -1, prod(shape[2:])).copy()
+    rows = packed(op.filter.reshape(groups, shape[1] // groups, -1))
     multiply: Callable[[Array], Array] = rows.__matmul__
     if groups == shape[0] == 1:
         multiply, index = rows[0].dot, index[0, 0]
-    bounds = [(ufunc, np.array(bound, FLOAT32)) for ufunc, bound in op.bounds]
+    along_channels = (-1, *[1] * len(op.windows))
+    stages = [
+        (ufunc, v if v is None else np.broadcast_to(v.reshape(along_channels), shape).copy())
+        for ufunc, v in op.epilogue
+    ]
 
-    def run(x: Array, addend: Array | None = None) -> Array:
-        out = multiply(np.concatenate((x.ravel(), _ZERO_AND_ONE))[index]).reshape(shape)
-        if addend is not None:
-            out += addend
-        for ufunc, bound in bounds:
-            out = ufunc(out, bound)
+    def run(x: Array, residual: Array | None = None) -> Array:
+        out = multiply(np.concatenate((x.ravel(), _ZERO))[index]).reshape(shape)
+        for ufunc, values in stages:
+            out = ufunc(out, residual if values is None else values)
         return out
 
     return run
@@ -82,13 +83,13 @@ def _by_columns(op: Convolution, source: tuple[int, ...], shape: tuple[int, ...]
     (batch, outputs, *counts), channels = shape, source[1]
     positions, count = batch * prod(counts), prod(source) // channels
     width = blas.fastest_width(positions)
-    weights, bias = shared(op.weights()).reshape(outputs, -1), op.bias.astype(FLOAT32)[:, None]
+    weights = shared(op.filter).reshape(outputs, -1)
     index: Array = _numbered_patches(op, (batch, 1, *source[2:])).reshape(batch, -1, prod(counts))
     index = index.swapaxes(0, 1).reshape(-1, positions)
     is_pointwise = np.array_equal(index, [np.arange(count)])
     index = np.pad(index, [(0, 0), (0, width - positions)], constant_values=count)
 
-    def run(x: Array, addend: Array | None = None) -> Array:
+    def run(x: Array, residual: Array | None = None) -> Array:
         planes, out = (
             empty((channels, width if is_pointwise else count + 1)),
             empty((outputs, width)),
@@ -99,11 +100,12 @@ def _by_columns(op: Convolution, source: tuple[int, ...], shape: tuple[int, ...]
             planes = planes.take(index, 1, empty((channels, *index.shape)), "wrap")
         columns = planes.reshape(-1, width)
         blas.multiply_weights(weights, columns, out)
-        out += bias
         result = out[:, :positions].reshape(outputs, batch, *counts).swapaxes(0, 1)
-        if addend is not None:
-            result += addend
-        op.finish(out, None)
+        for ufunc, values in op.epilogue:
+            if values is None:
+                ufunc(result, residual, out=result)
+            else:
+                ufunc(out, values[:, None], out=out)
         return result
 
     return run
@@ -112,20 +114,20 @@ def _by_columns(op: Convolution, source: tuple[int, ...], shape: tuple[int, ...]
 def _by_patches(op: Convolution, shape: tuple[int, ...]) -> Convolve:
     """Each position's patch is a row of a product, gathered for a block of positions at a time."""
     (batch, outputs, *counts), groups, spatial = shape, op.groups, len(op.windows)
-    weights = channels_last(op.weights()).reshape(groups, outputs // groups, -1).mT
+    weights = channels_last(op.filter).reshape(groups, outputs // groups, -1).mT
     depth = weights.shape[1]
-    panels, bias = blas.Panels(weights if groups > 1 else weights[0]), Bias(op.bias)
+    panels, epilogue = blas.Panels(weights if groups > 1 else weights[0]), Epilogue(op)
     fewest = _FEWEST_POSITIONS if blas.tiles_pay() else _FEWEST_POSITIONS_FOR_THREADS
     positions = max(4 * CACHED_ITEMS // (groups * depth + outputs), fewest)
     blocks, padding = list(blocks_of((batch, *counts), positions)), op.padding
 
-    def run(x: Array, addend: Array | None = None) -> Array:
+    def run(x: Array, residual: Array | None = None) -> Array:
         view = patches_in(bordered(channels_last(x), padding, op.border), op.windows, counts)
         out = empty((batch, *counts, outputs))
         if groups > 1:
             view = np.moveaxis(view.reshape(*view.shape[:-1], groups, -1), -2, 1 + spatial)
         is_cold = view.flags.c_contiguous and view.size > 8 * CACHED_ITEMS  # read in place
-        addend = None if addend is None else channels_last(addend)
+        residual = None if residual is None else channels_last(residual)
         for block in blocks:
             rows, results = contiguous(view[block]), out[block]
             if groups > 1:
@@ -133,8 +135,7 @@ def _by_patches(op: Convolution, shape: tuple[int, ...]) -> Convolve:
                 panels.multiply(rows.reshape(-1, groups, depth).swapaxes(0, 1), grouped)
             else:
                 panels.multiply(rows.reshape(-1, depth), results.reshape(-1, outputs), is_cold)
-            bias.add_to(results)
-            op.finish(results, None if addend is None else addend[block])
+            epilogue.apply(results, None if residual is None else residual[block])
         return channels_second(out)
 
     return run
@@ -143,24 +144,23 @@ def _by_patches(op: Convolution, shape: tuple[int, ...]) -> Convolve:
 def _depthwise(op: Convolution, shape: tuple[int, ...]) -> Convolve:
     """A weighted sum of shifted copies. Without a stride, whole rows of the input are shifted."""
     (batch, channels, *counts), spatial = shape, len(op.windows)
-    weights = channels_last(op.weights()[:, 0][None])[0].reshape(-1, channels)
+    weights = channels_last(op.filter[:, 0][None])[0].reshape(-1, channels)
     cells = list(np.ndindex(*op.filter.shape[2:]))
     taps = packed(np.repeat(weights[:, None], counts[-1] if spatial > 1 else 1, 1))
-    bias, padding = Bias(op.bias), op.padding
+    epilogue, padding = Epilogue(op), op.padding
     blocks = list(blocks_of((batch, *counts), CACHED_ITEMS // channels))
 
-    def run(x: Array, addend: Array | None = None) -> Array:
+    def run(x: Array, residual: Array | None = None) -> Array:
         view = patches_in(bordered(channels_last(x), padding, op.border), op.windows, counts)
         view = np.moveaxis(view, range(1 + spatial, 1 + 2 * spatial), range(spatial))
         shifted, out = [view[cell] for cell in cells], empty((batch, *counts, channels))
-        addend = None if addend is None else channels_last(addend)
+        residual = None if residual is None else channels_last(residual)
         for block in blocks:
             results = np.multiply(shifted[0][block], taps[0], out[block])
             term = empty(results.shape)
             for copy, tap in zip(shifted[1:], taps[1:], strict=True):
                 results += np.multiply(copy[block], tap, term)
-            bias.add_to(results)
-            op.finish(results, None if addend is None else addend[block])
+            epilogue.apply(results, None if residual is None else residual[block])
         return channels_second(out)
 
     return run

@@ -16,6 +16,8 @@ from nnefkit.nnef.values import Tensor
 from nnefkit.registry.standard.binary import DIV, MAX, MIN, Binary
 from nnefkit.registry.standard.unary import Unary
 
+Scaling = tuple[np.ufunc, float]
+"""`np.multiply` or `np.divide` with a number. A product with the reciprocal would round twice."""
 FEWEST_ITEMS = 4096
 """Below this, a kernel's time is that of its calls, so it makes as few as it can."""
 _ROW = 2048
@@ -66,7 +68,7 @@ def target_for(site: Site) -> Callable[[Array], Array]:
     return (lambda x: x) if site.node.inputs[0] in site.spare else empty_like
 
 
-def apply_bound(ufunc: np.ufunc, x: Array, bound: float, out: Array) -> None:
+def _apply_bound(ufunc: np.ufunc, x: Array, bound: float, out: Array) -> None:
     """`fmin` or `fmax` with a number. numpy vectorises them only between two arrays."""
     if not (x.flags.c_contiguous and out.flags.c_contiguous) or x.dtype != FLOAT32:
         ufunc(x, bound, out=out)
@@ -92,7 +94,7 @@ def _bound(site: Site, ufunc: np.ufunc, bound: float) -> Kernel:
 
     def bounded(x: Array) -> Array:
         out, order = target(x), layout_of(x.strides).order
-        apply_bound(ufunc, x.transpose(order), bound, out.transpose(order))
+        _apply_bound(ufunc, x.transpose(order), bound, out.transpose(order))
         return out
 
     return Kernel(bounded, [x])

@@ -26,10 +26,11 @@ from nnefkit.registry.standard.activations import Softmax
 from nnefkit.registry.standard.reductions import SumReduce
 
 Ints = tuple[int, ...]
-# A longer sum in float32 would lose digits, so it is made of partial sums.
-_MOST_SUMMANDS = 1024
-_ONES = np.ones(_MOST_SUMMANDS, FLOAT32)
-_LEAST_TOTAL, _GREATEST_TOTAL = 2.0**-10, 2.0**100
+# A longer sum in float32 would lose digits, so it is made of partial sums. BLAS adds rows one by
+# one, but spreads the items of a row over the lanes of a vector.
+_MOST_ROWS_SUMMED, _MOST_ITEMS_SUMMED = 32, 512
+_ONES = np.ones(_MOST_ITEMS_SUMMED, FLOAT32)
+_LONG_ROW = 1024
 
 
 @frozen
@@ -64,17 +65,11 @@ def softmax(site: Site, op: Softmax) -> Kernel | None:
     def run(x: Array) -> Array:
         layout, grouped, _ = _around(x.shape, x.strides, op.axes)
         x = contiguous(x.transpose(layout.order))
-        items, out, shifting = x.reshape(grouped), empty(grouped), False
+        items, out = x.reshape(grouped), empty(grouped)
         for span in spans(len(items), 2 * CACHED_ITEMS // items[0].size):
-            block, powers = items[span], out[span]
-            # Subtracting the largest item only keeps the powers in range, as they mostly are.
-            if not shifting:
-                totals = _totals(np.exp(block, powers))
-                shifting = not _LEAST_TOTAL <= totals.min() <= totals.max() <= _GREATEST_TOTAL
-            if shifting:
-                np.subtract(block, block.max(1, keepdims=True), powers)
-                totals = _totals(np.exp(powers, powers))
-            powers /= totals[:, None]
+            powers = out[span]
+            subtract_largest(items[span], powers)
+            powers /= totals_of(np.exp(powers, powers))[:, None]
         return out.reshape(x.shape).transpose(layout.back)
 
     return Kernel(run, [input])
@@ -83,7 +78,7 @@ def softmax(site: Site, op: Softmax) -> Kernel | None:
 def _summing(site: Site, op: SumReduce, squares: bool) -> Kernel:
     def run(x: Array) -> Array:
         layout, grouped, reduced = _around(x.shape, x.strides, op.axes)
-        totals = _totals(contiguous(x.transpose(layout.order)).reshape(grouped), squares)
+        totals = totals_of(contiguous(x.transpose(layout.order)).reshape(grouped), squares)
         if op.normalize:
             totals /= grouped[1]
         return totals.reshape(reduced).transpose(layout.back)
@@ -91,21 +86,47 @@ def _summing(site: Site, op: SumReduce, squares: bool) -> Kernel:
     return Kernel(run, site.node.inputs)
 
 
-def _totals(items: Array, squares: bool = False) -> Array:
-    """The sums over the second of two or three axes."""
-    is_last, length = items.ndim == 2, items.shape[1]
+def subtract_largest(items: Array, out: Array, least: float = -np.inf) -> None:
+    """Along the second of two or three axes, of contiguous arrays.
 
-    def summed(part: Array) -> Any:
-        if squares:
-            return np.vecdot(part, part) if is_last else np.einsum("...ra,...ra->...a", part, part)
-        return part @ _ONES[: part.shape[-1]] if is_last else _ONES[: part.shape[-2]] @ part
+    Without it, equal items would not get exactly equal shares of 1 from a softmax.
+    """
+    count = max(_LONG_ROW // items.shape[2], 1) if items.ndim == 3 else 1
+    if count == 1 or items.shape[1] < 2 * count:
+        np.subtract(items, items.max(1, keepdims=True, initial=least), out)
+        return
+    # numpy is slow on short rows, so it takes several as one.
+    stack, length, width = items.shape
+    rest = length % count
+    rows, results = (a[:, rest:].reshape(stack, -1, count * width) for a in (items, out))
+    candidates = np.concatenate([rows.max(1).reshape(stack, count, width), items[:, :rest]], 1)
+    largest = candidates.max(1, keepdims=True, initial=least)
+    np.subtract(rows, largest.repeat(count, 1).reshape(stack, 1, -1), results)
+    np.subtract(items[:, :rest], largest, out[:, :rest])
 
-    rest = (length - 1) % _MOST_SUMMANDS + 1
-    totals: Array = summed(items[:, :rest])
-    if rest < length:
-        parts = items[:, rest:].reshape(len(items), -1, _MOST_SUMMANDS, *items.shape[2:])
-        totals += summed(parts).sum(1, np.float64)
+
+def totals_of(items: Array, squares: bool = False) -> Array:
+    """The sums over the second of two or three axes, of a contiguous array."""
+    stack, length, *after = items.shape
+    most = _MOST_ROWS_SUMMED if after else _MOST_ITEMS_SUMMED
+    if length <= most:
+        return np.asarray(_summed(items, squares))
+    rest = length % most
+    if after:
+        parts = _summed(items[:, rest:].reshape(stack, most, -1), squares)
+    else:
+        parts = _summed(items[:, rest:].reshape(stack, -1, most), squares, axis=2)
+    totals = totals_of(parts.reshape(stack, -1, *after))
+    if rest:
+        totals += _summed(items[:, :rest], squares)
     return totals
+
+
+def _summed(items: Array, squares: bool, axis: int = 1) -> Any:
+    ones = _ONES[: items.shape[axis]]
+    if axis == items.ndim - 1:
+        return np.vecdot(items, items) if squares else items @ ones
+    return np.einsum("sra,sra->sa", items, items) if squares else ones @ items
 
 
 @lru_cache(1024)

@@ -2,8 +2,10 @@
 
 from math import isclose, prod, sqrt
 
+import numpy as np
+
 from nnefkit.interpreter.kernels import activations
-from nnefkit.interpreter.kernels.elementwise import FEWEST_ITEMS
+from nnefkit.interpreter.kernels.elementwise import FEWEST_ITEMS, Scaling
 from nnefkit.interpreter.kernels.reductions import SumOfSquares, sums_fast
 from nnefkit.interpreter.program import Program, Rules, inner, shape_of
 from nnefkit.nnef.facts import FLOAT32
@@ -31,13 +33,17 @@ _LEAKY_RELU = op(Select, inner(LT, "x", "zero"), "below", "x")
 _SQUARE = either(inner(SQR, "x"), inner("square", "x"), inner(MUL, "x", "x"))
 
 
-def scaled(program: Program, tensor: Tensor) -> tuple[Tensor, float]:
-    """The tensor as another of its shape times a number, which is 1 if no step says otherwise."""
+def scaled(program: Program, tensor: Tensor) -> tuple[Tensor, Scaling | None]:
+    """The tensor as another of its shape, times or divided by a number if a step says so."""
     for found in matches(program, _SCALED, tensor):
         number = program.scalar(found.get("factor") or found["divisor"])
         if number and found["x"].fact == tensor.fact:
-            return found["x"], number if "factor" in found else 1 / number
-    return tensor, 1.0
+            return found["x"], (np.multiply if "factor" in found else np.divide, number)
+    return tensor, None
+
+
+def _factor(scaling: Scaling | None) -> float:
+    return float(scaling[0](1.0, scaling[1])) if scaling else 1.0
 
 
 def _is_large(node: Node) -> bool:
@@ -47,9 +53,9 @@ def _is_large(node: Node) -> bool:
 def _gelu(program: Program, node: Node) -> Node | None:
     """The product of x, 0.5 and 1 + erf(x / sqrt(2)), in any order."""
     for found in matches(program, _GELU, node.output) if _is_large(node) else ():
-        x, (argument, factor) = found["x"], scaled(program, found["argument"])
+        x, (argument, scaling) = found["x"], scaled(program, found["argument"])
         numbers = program.scalar(found["half"]), program.scalar(found["one"])
-        is_gelu = numbers == (0.5, 1) and isclose(factor, sqrt(0.5), rel_tol=_ROUNDING)
+        is_gelu = numbers == (0.5, 1) and isclose(_factor(scaling), sqrt(0.5), rel_tol=_ROUNDING)
         if is_gelu and argument is x and x.fact == node.output.fact:
             return program.replacing(node, activations.GELU, x)
     return None
@@ -64,9 +70,11 @@ def _leaky_relu(program: Program, node: Node) -> Node | None:
     found = match(program, _LEAKY_RELU, node.output) if _is_large(node) else None
     if not found or program.scalar(found["zero"]) != 0:
         return None
-    x, slope = scaled(program, found["below"])
-    fits = x is found["x"] and 0 < slope <= 1 and x.fact == node.output.fact
-    return program.replacing(node, activations.leaky_relu(slope), x) if fits else None
+    x, scaling = scaled(program, found["below"])
+    if x is not found["x"] or x.fact != node.output.fact or not scaling:
+        return None
+    fits = 0 < _factor(scaling) <= 1
+    return program.replacing(node, activations.leaky_relu(scaling), x) if fits else None
 
 
 def _sum_of_squares(program: Program, node: Node) -> Node | None:

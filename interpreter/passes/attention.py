@@ -20,7 +20,6 @@ from nnefkit.registry.standard.products import MatMul
 from nnefkit.registry.tract_transformers.attention import Sdpa
 
 _FEWEST_QUERIES = 8
-_LEAST_SCALE, _GREATEST_SCALE = 1e-6, 1e3
 
 
 _PRODUCT = inner(MatMul, "q", "k", name="node")
@@ -31,10 +30,10 @@ _WEIGHTS = inner(
 )
 
 
-def _pays(q: Tensor, keys: int, scale: float) -> bool:
+def _pays(q: Tensor, keys: int) -> bool:
     *heads, queries, _ = shape_of(q)
     is_large = queries >= _FEWEST_QUERIES and prod(heads) * queries * keys >= FEWEST_ITEMS
-    return is_large and q.fact.dtype == FLOAT32 and _LEAST_SCALE <= abs(scale) <= _GREATEST_SCALE
+    return is_large and q.fact.dtype == FLOAT32
 
 
 def _spelt_out(program: Program, node: Node) -> Node | None:
@@ -43,19 +42,19 @@ def _spelt_out(program: Program, node: Node) -> Node | None:
     weights, v = node.inputs
     rank = weights.fact.rank
     for found in patterns.matches(program, _WEIGHTS, weights):
-        scores, scale = scaled(program, found["scores"])
+        scores, scaling = scaled(program, found["scores"])
         product = patterns.match(program, _PRODUCT, scores)
         if not product or scores.fact != weights.fact:
             continue
         q, k, op = product["q"], product["k"], product["node"].op
         mask = [found["mask"]] if "mask" in found else []
         stacks = {shape_of(tensor)[:-2] for tensor in (q, k, v)}
-        if op.transposeA or len(stacks) > 1 or not _pays(q, shape_of(v)[-2], scale):
+        if op.transposeA or len(stacks) > 1 or not _pays(q, shape_of(v)[-2]):
             continue
         if not op.transposeB:
             k = transposed(program, k, [*range(rank - 2), rank - 1, rank - 2])
         mask = [reshaped(program, m, (*shape_of(m), *[1] * rank)[:rank]) for m in mask]
-        return program.replacing(node, Attention(scale), q, k, v, *mask)
+        return program.replacing(node, Attention(scaling=scaling), q, k, v, *mask)
     return None
 
 
@@ -66,7 +65,7 @@ def _sdpa(program: Program, node: Node) -> Node | None:
     q, k, v, *masks = node.inputs
     (queries, width), keys, rank = shape_of(q)[-2:], shape_of(k)[-2], q.fact.rank
     scale = width**-0.5 if op.scale is None else op.scale
-    if not _pays(q, keys, scale) or any(t.fact.dtype != FLOAT32 for t in (k, v)):
+    if not _pays(q, keys) or any(t.fact.dtype != FLOAT32 for t in (k, v)):
         return None
     if any(mask.fact.dtype not in (BOOL, FLOAT32) or mask.fact.rank > rank for mask in masks):
         return None
@@ -76,7 +75,9 @@ def _sdpa(program: Program, node: Node) -> Node | None:
     if masks and masks[0].fact.dtype == BOOL:
         sides = (program.constant(np.array(added, FLOAT32)) for added in (0, -np.inf))
         masks = [program.apply(Select(), shape_of(masks[0]), masks[0], *sides, dtype=FLOAT32)]
-    return program.replacing(node, Attention(scale, blind_is_zero=True), q, k, v, *masks)
+    return program.replacing(
+        node, Attention(query_scale=scale, blind_is_zero=True), q, k, v, *masks
+    )
 
 
 def _causal_mask(queries: int, keys: int) -> Array:

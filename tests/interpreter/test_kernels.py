@@ -5,7 +5,6 @@ import math
 import numpy as np
 import pytest
 
-from nnefkit.interpreter.kernels import winograd
 from plans import assert_as_reference, model_with, spoilt, steps_of
 from support import floats
 
@@ -45,27 +44,18 @@ def test_convolution(shape, filter, options, odd, either_blas):
     assert_as_reference(model, inputs)
 
 
-def test_winograd_serves_even_items_and_leaves_silence_exact(monkeypatch):
-    calls, transformed = [], winograd._transformed
-    monkeypatch.setattr(winograd, "_transformed", lambda *a: calls.append(a) or transformed(*a))
-    x = floats(1, 32, 16, 16)
-    model = model_with("y = conv(x, w);", {"x": x}, {"w": floats(32, 32, 3, 3)})
-    model.run({"x": x})
-    assert calls
-    x[:, :, 6:] = 0
-    assert not model.run({"x": x})["y"][:, :, 7:].any()
-
-
 @pytest.mark.parametrize(
     ("body", "steps"),
     [
         ("y = relu(conv(x, w) + x);", ["conv"]),
         ("y = min(max(conv(x, w), 1.0), -1.0);", ["conv"]),
-        ("y = relu(conv(x, w)) * 2.0;", ["conv", "mul"]),
-        ("y = (conv(x, w) + x) * 2.0;", ["conv", "mul"]),
+        ("y = relu(conv(x, w)) * 2.0;", ["conv"]),
+        ("y = (conv(x, w) + x) * 2.0;", ["conv"]),
+        ("y = conv(x, w) + x + x;", ["conv", "add"]),
+        ("y = max(conv(x, w), log(-1.0));", ["conv", "max"]),
         ("y = 1.0 - conv(x, w);", ["conv", "sub"]),
-        ("y = conv(x, w) / 0.0;", ["conv", "div"]),
-        ("y = conv(x, w) * 1e30 * 1e-30;", ["conv", "mul", "mul"]),
+        ("y = conv(x, w) / 0.0;", ["conv"]),
+        ("y = conv(x, w) * 1e30 * 1e-30;", ["conv"]),
         ("c = conv(x, w); y = relu(c) + c;", ["conv", "relu", "add"]),
     ],
 )
