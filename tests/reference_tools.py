@@ -4,27 +4,17 @@ import tempfile
 from pathlib import Path
 
 import nnef
-import numpy as np
 
 import nnefkit
 from nnefkit.conversion.portability import warnings
-from support import assert_same, run_in_khronos, run_in_tract
-
-# Khronos's interpreter has these only as compounds, and expands them on request.
-LOWERED = [
-    *("clamp", "prelu", "moments", "rms_pool", "separable_conv", "separable_deconv", "copy_n"),
-    *("batch_normalization", "l2_normalization", "local_response_normalization", "add_n"),
-    *("local_mean_normalization", "nearest_downsample", "area_downsample", "nearest_upsample"),
-    *("linear_quantize", "min_max_linear_quantize", "zero_point_linear_quantize"),
-]
+from nnefkit.engines import engine_named
+from nnefkit.engines.runner import Loaded
+from support import assert_same
 
 
 def run_in_target(model, inputs):
-    typed = {name: np.asarray(inputs[name], fact.dtype) for name, fact in model.inputs.items()}
-    if model.dialect == "tract":
-        return run_in_tract(model, typed)
-    fragments = [fragment.name.name for fragment in model.text.document.fragments]
-    return run_in_khronos(model, typed, LOWERED + fragments)
+    """What the tool of the model's dialect computes from its files as they are."""
+    return Loaded(engine_named(model.dialect), model.text, model.graph).run(inputs)
 
 
 def parsed_by_khronos(model):

@@ -1,16 +1,39 @@
 """`nnefkit convert`."""
 
+from typing import TYPE_CHECKING
+
 import click
 
+from nnefkit.arrays.io import named_arrays
 from nnefkit.cli.display import progress
 from nnefkit.cli.options import DIALECT, pulse_options, reading_options, set_option
-from nnefkit.grammar.errors import printable
-from nnefkit.model import load
+from nnefkit.engines import engine_named
+from nnefkit.grammar.errors import Error, printable
+from nnefkit.interpreter.inputs import checked_inputs
+from nnefkit.model import Model, load
+from nnefkit.nnef.facts import Array
 from nnefkit.nnef.rewriting import Outcome
 from nnefkit.rewrites.by_name import NAMES
 
+if TYPE_CHECKING:
+    from nnefkit.engines.verification import Verification
 
-@click.command("convert")
+TOLERANCE = click.FloatRange(min=0)
+
+
+class _Command(click.Command):
+    """A command whose `--inputs` takes every file of arrays that follows, as from a glob."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        spelt_out: list[str] = []
+        for argument in args:
+            if spelt_out[-2:-1] == ["--inputs"] and argument.lower().endswith((".npz", ".npy")):
+                spelt_out.append("--inputs")
+            spelt_out.append(argument)
+        return super().parse_args(ctx, spelt_out)
+
+
+@click.command("convert", cls=_Command)
 @click.argument("source")
 @click.argument("target")
 @set_option
@@ -24,6 +47,17 @@ from nnefkit.rewrites.by_name import NAMES
 @pulse_options
 @click.option("--flatten", is_flag=True, help="Inline fragments and spell out every argument.")
 @click.option("--to", type=DIALECT, help="Write for this target, with the same numbers.")
+@click.option(
+    "--verify",
+    is_flag=True,
+    help="Run the result in the target's own runtime; write nothing if it differs from the source.",
+)
+@click.option(
+    "--inputs", metavar="X.npz...", multiple=True, help="Sample inputs.  [default: random ones]"
+)
+@click.option("--seed", type=click.IntRange(min=0), default=0, help="The seed for random inputs.")
+@click.option("--rtol", type=TOLERANCE, help="For --verify.  [default: 1e-4; 2e-2 in float16]")
+@click.option("--atol", type=TOLERANCE, help="For --verify.  [default: rtol * median magnitude]")
 @reading_options
 def command(
     source: str,
@@ -34,6 +68,11 @@ def command(
     symbol: str | None,
     flatten: bool,
     to: str | None,
+    verify: bool,
+    inputs: tuple[str, ...],
+    seed: int,
+    rtol: float | None,
+    atol: float | None,
     dialect: str | None,
 ) -> None:
     """Save a model elsewhere, repacked or rewritten.
@@ -44,23 +83,66 @@ def command(
     \b
         nnefkit convert model model.nnef.tgz
         nnefkit convert export.nnef.tgz standard --set S=100 --to khronos
+        nnefkit convert model streaming --pulse 4 --to tract --verify
     """
+    if not verify and (inputs or rtol is not None or atol is not None):
+        raise click.UsageError("--inputs, --rtol and --atol need --verify")
     report: list[Outcome] = []
     with progress("Converting"):
         model = load(source, dialect)
         if symbols:
             model = model.bind(**symbols)
+        samples = [_sample(model, path) for path in inputs]
+        reference = model  # an option that is meant to change the numbers must set this anew
         for name in rewrites:
             model = model.rewrite(name)
             report += model.report
         if pulse:
+            symbol = symbol or model.time_symbol()
             model = model.pulsify(symbol, pulse)
         if flatten:
             model = model.flatten()
         if to:
             model = model.to_dialect(to)
+        if verify:
+            from nnefkit.engines import verification  # slow to import
+
+            engine = engine_named(model.dialect)
+            verified = verification.verify(
+                *(reference.graph, model.text, model.graph, engine, samples),
+                pulse=(symbol, pulse) if symbol and pulse else None,
+                seed=seed,
+                rtol=rtol,
+                atol=atol,
+            )
         model.save(target)
     for outcome in report:
         print(printable(str(outcome)))
     if rewrites and not report:
         print("Nothing in the model calls for a rewrite.")
+    if verify:
+        _print_verified(verified, engine.name, inputs)
+
+
+def _sample(model: Model, path: str) -> dict[str, Array]:
+    """The inputs in a file. Other arrays in it are ignored."""
+    arrays = {n: a for n, a in named_arrays(path, model.inputs).items() if n in model.inputs}
+    try:
+        checked_inputs(model.graph.inputs, arrays)
+    except Error as error:
+        raise Error(error.message, error.code, path=path) from None
+    return arrays
+
+
+def _print_verified(verified: "Verification", engine: str, inputs: tuple[str, ...]) -> None:
+    for warning in verified.unchecked:
+        print(warning)
+    for name, verdict in verified.verdicts:
+        print(printable(f"{name} matches: {verdict.detail}"))
+    samples = ", ".join(inputs) or "random inputs"
+    if not verified.unchecked:
+        print(printable(f"Verified in {engine}, on {samples}."))
+    elif verified.verdicts:
+        print(printable(f"Verified in {engine}, on {samples}, but for what could not be checked."))
+    else:
+        print(f"Nothing could be run in {engine}, which has only read the files.")

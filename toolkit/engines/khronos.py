@@ -13,8 +13,8 @@ from nnefkit.registry.standard.convolution import FilterAttributes
 from nnefkit.registry.standard.pooling import Pool
 from nnefkit.registry.standard.reductions import IndexReduction
 from nnefkit.registry.standard.resizing import MultilinearUpsample
-from nnefkit.registry.standard.shapes import Transpose
-from nnefkit.registry.standard.slicing import Pad, Slice, Tile
+from nnefkit.registry.standard.shapes import Tile, Transpose
+from nnefkit.registry.standard.slicing import Pad, Slice
 
 # Both lists describe the interpreter's table of kernels, not the operations.
 LOWERED = (

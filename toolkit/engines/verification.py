@@ -19,8 +19,10 @@ from nnefkit.interpreter.inputs import checked_inputs, read_symbols
 from nnefkit.interpreter.reference import State
 from nnefkit.interpreter.runner import Runner
 from nnefkit.nnef.graph import Graph, Node, needed_nodes
+from nnefkit.nnef.operation import Nested
 from nnefkit.nnef.text_model import TextModel
 from nnefkit.nnef.values import Tensor
+from nnefkit.registry.tract_onnx.randomness import Multinomial, Random
 
 CODE = "verification"
 
@@ -84,10 +86,15 @@ class _Verifier:
         self, reference: Graph, text: TextModel, graph: Graph, calls: list[Arrays], delay: int = 0
     ) -> None:
         expected = _stacked(_in_numpy(reference, reference.outputs, calls)[delay:])
-        needed = needed_nodes(graph.nodes, graph.outputs)
-        if missing := {node: why for node in graph.nodes if (why := self._lacks(node))}:
+        missing = {node: why for node in graph.nodes if (why := self.engine.lacks(node))}
+        if drawing := [node for node in graph.nodes if _draws(node)]:
+            missing |= dict.fromkeys(drawing, "each runtime draws random numbers of its own")
+            random = _descendants(graph, drawing)
+            expected = {n: a for n, a in expected.items() if graph.tensors[n] not in random}
+        if missing:
             # nnefkit stands in for the runtime at those nodes, so its own numbers must be right.
             self.engine.parse(text)
+            needed = needed_nodes(graph.nodes, graph.outputs)
             own = _stacked(_in_numpy(graph, graph.outputs, calls)[delay:])
             self._require_same(own, expected, "nnefkit", lambda name: None)
             self._note_unchecked({node: missing[node] for node in needed if node in missing})
@@ -129,11 +136,6 @@ class _Verifier:
             self.engine.name,
             lambda name: self._first_difference(name, graph, text, graph, within, delay),
         )
-
-    def _lacks(self, node: Node) -> str | None:
-        if node.op.name == "tract_onnx_random":
-            return "each runtime draws random numbers of its own"
-        return self.engine.lacks(node)
 
     def _in_engine(self, text: TextModel, graph: Graph, calls: Sequence[Arrays]) -> list[Arrays]:
         if not self._loaded or self._loaded.graph is not graph:
@@ -197,6 +199,19 @@ class _Verifier:
             warning = Diagnostic("unchecked", message, span, severity="warning")
             if warning not in self.found.unchecked:
                 self.found.unchecked.append(warning)
+
+
+def _draws(node: Node) -> bool:
+    inner = node.op.body.all_nodes() if isinstance(node.op, Nested) else ()
+    return any(isinstance(each.op, Random | Multinomial) for each in (node, *inner))
+
+
+def _descendants(graph: Graph, nodes: Sequence[Node]) -> set[Tensor]:
+    found = {tensor for node in nodes for tensor in node.outputs}
+    for node in graph.nodes:
+        if not found.isdisjoint(node.inputs):
+            found.update(node.outputs)
+    return found
 
 
 def _typed(graph: Graph, sample: Mapping[str, Any]) -> Arrays:
