@@ -5,6 +5,7 @@ One child serves all models, and is replaced when it dies.
 
 import os
 import pickle
+import re
 import shutil
 import subprocess
 import sys
@@ -26,6 +27,7 @@ from nnefkit.nnef.files.save import save_files
 CODE = "engine"
 MOST_LINES_SHOWN = 12
 LONGEST_LINE_SHOWN = 300
+_FILLER = re.compile(r'|opening file ""|Caused by:|note: run with `RUST_BACKTRACE.*')
 
 
 class RemoteModel:
@@ -79,7 +81,7 @@ class RemoteModel:
 
     def _error(self, message: str, details: str) -> Error:
         lines = [line.strip() for line in details.replace(self._folder, "").splitlines()]
-        shown = [line[:LONGEST_LINE_SHOWN] for line in lines if line]
+        shown = [line[:LONGEST_LINE_SHOWN] for line in lines if not _FILLER.fullmatch(line)]
         if len(shown) > MOST_LINES_SHOWN:  # the place comes first, and the cause last
             shown[MOST_LINES_SHOWN // 2 : -MOST_LINES_SHOWN // 2] = ["..."]
         return Error(message, CODE, path=self._place, notes=map(Note, shown))
