@@ -26,11 +26,13 @@ from nnefkit.nnef.graph import Graph
 from nnefkit.nnef.rewriting import Outcome, Rule
 from nnefkit.nnef.rewriting.symbols import bind
 from nnefkit.nnef.text_model import TextModel
+from nnefkit.nnef.values import Tensor
 from nnefkit.registry.catalogue import Catalogue
 from nnefkit.registry.registry import Registry
 
 if TYPE_CHECKING:
     from nnefkit.editing import Editor
+    from nnefkit.engines.runner import EngineRunner
     from nnefkit.streaming import Stream
 
 MOST_RUNNERS = 4
@@ -42,6 +44,7 @@ class Model:
     def __init__(self, text: TextModel, report: Iterable[Outcome] = ()) -> None:
         self.text = text
         self._runners = lru_cache(MOST_RUNNERS)(self._new_runner)
+        self._engine_runners = lru_cache(MOST_RUNNERS)(self._new_engine_runner)
         self.report = tuple(report)
         """For a result of `rewrite`: what it did at each place, or why it did nothing."""
 
@@ -92,12 +95,19 @@ class Model:
         inputs: Mapping[str, Any],
         outputs: Iterable[str] | None = None,
         reference: bool = False,
+        engine: str = "numpy",
     ) -> dict[str, Array]:
         """Compute the outputs, or the tensors named in `outputs`, from fresh state.
 
-        With `reference`, no fusion or fast kernel takes part.
+        With `reference`, no fusion or fast kernel takes part. Another `engine`, such as "tract" or
+        "khronos", gets the model converted for it.
         """
-        return self.runner(outputs, reference).run(inputs)
+        runner = self.runner(outputs, reference)
+        if engine == "numpy":
+            return runner.run(inputs)
+        if reference:
+            raise Error("only the numpy engine has reference kernels", "usage")
+        return self._engine_runners(engine, runner.graph.outputs).run(inputs)
 
     def runner(self, outputs: Iterable[str] | None = None, reference: bool = False) -> Runner:
         """What runs the model. It keeps the plans, so the last few are kept too."""
@@ -203,6 +213,12 @@ class Model:
                 raise misspelt(message, "undefined-name", name, graph.tensors)
         tensors = tuple(graph.tensors[name] for name in outputs)
         return Runner(evolve(graph, outputs=tensors), reference)
+
+    def _new_engine_runner(self, engine: str, outputs: tuple[Tensor, ...]) -> "EngineRunner":
+        from nnefkit.engines import engine_named
+        from nnefkit.engines.runner import EngineRunner
+
+        return EngineRunner(engine_named(engine), self.text, self.graph, outputs)
 
     def __reduce__(self) -> tuple[Any, ...]:
         files, library = self.text.files, self.text.library

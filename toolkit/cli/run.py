@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 import click
 import numpy as np
 
+from nnefkit import engines
 from nnefkit.arrays.compare import compare
 from nnefkit.arrays.io import named_arrays, read_arrays, write_arrays
 from nnefkit.arrays.random import random_inputs
@@ -43,6 +44,9 @@ MOST_STATEMENTS_SHOWN = 20
 @click.option("--atol", type=TOLERANCE, default=1e-5, show_default=True, help="For --expect.")
 @click.option("--profile", is_flag=True, help="Show the time by operation and by statement.")
 @click.option("--reference", is_flag=True, help="Use the plain reference kernels alone.")
+@click.option(
+    "--engine", type=click.Choice(engines.NAMES), default=engines.DEFAULT, help="What runs it."
+)
 @reading_options
 def command(
     path: str,
@@ -60,6 +64,7 @@ def command(
     atol: float,
     profile: bool,
     reference: bool,
+    engine: str,
     dialect: str | None,
 ) -> int:
     """Run a model, and show, save or compare its outputs.
@@ -72,6 +77,8 @@ def command(
     """
     if pulse and (profile or reference or tensors):
         raise click.UsageError("--pulse does not go with --profile, --reference or --tensor")
+    if engine != engines.DEFAULT and (pulse or profile or reference):
+        raise click.UsageError("--pulse, --profile and --reference need the numpy engine")
     timings = None
     with progress("Running") as advance:
         unbound = load(path, dialect)
@@ -85,6 +92,9 @@ def command(
             others = {name: value for name, value in symbols.items() if name != symbol}
             streamable = unbound.bind(**others) if others else unbound
             results = _streamed(streamable, arrays, symbol, pulse, advance)
+        elif engine != engines.DEFAULT:
+            wanted = dict.fromkeys([*model.outputs, *tensors, *expected])
+            results = model.run(arrays, wanted, engine=engine)
         else:
             names = dict.fromkeys([*model.outputs, *tensors, *expected])
             runner = model.runner(
