@@ -5,19 +5,20 @@ import os
 import shlex
 import subprocess
 import sys
-import tempfile
 from contextlib import redirect_stderr, redirect_stdout
+from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 from unittest import mock
 
-import nnef
 import numpy as np
 import pytest
-import tract
+from attrs import evolve
 
 import nnefkit
 from nnefkit.cli import main
+from nnefkit.engines import khronos, tract
+from nnefkit.engines.runner import Loaded
 from nnefkit.nnef.facts import Fact
 from nnefkit.registry.tract_core.types import datum_type_name
 
@@ -62,31 +63,19 @@ def evaluate(body, header="", **inputs):
     return result
 
 
-def load_in_tract(path):
-    return (
-        tract.nnef()
-        .with_onnx()
-        .with_pulse()
-        .with_tract_extra()
-        .with_tract_transformers()
-        .load(path)
-    )
+def load_in_tract(model):
+    """The model's files as they are, in tract."""
+    return Loaded(tract.ENGINE, model.text, model.graph)
 
 
 def run_in_tract(model, inputs):
-    with tempfile.TemporaryDirectory() as folder:
-        model.save(Path(folder, "model"))
-        runnable = load_in_tract(Path(folder, "model")).into_runnable()
-    results = runnable.run([np.array(inputs[name], order="C") for name in model.inputs])
-    return {name: result.to_numpy() for name, result in zip(model.outputs, results, strict=True)}
+    return load_in_tract(model).run({name: inputs[name] for name in model.inputs})
 
 
 def run_in_khronos(model, inputs, lowered=()):
-    with tempfile.TemporaryDirectory() as folder:
-        model.save(Path(folder, "model"))
-        with nnef.Session(str(Path(folder, "model")), lowered=list(lowered)) as session:
-            results = session(*[np.array(inputs[name], order="C") for name in model.inputs])
-    return dict(zip(model.outputs, results, strict=True))
+    """Unlike the engine, this expands only the standard operations in `lowered`."""
+    engine = evolve(khronos.ENGINE, load=partial(khronos.load, lowered=lowered))
+    return Loaded(engine, model.text, model.graph).run({n: inputs[n] for n in model.inputs})
 
 
 def assert_same(actual, expected, rtol=1e-4, atol=1e-5):

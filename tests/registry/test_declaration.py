@@ -2,12 +2,12 @@ import pickle
 
 import pytest
 
+from nnefkit.engines.process import RemoteModel
 from nnefkit.nnef import dims
 from nnefkit.registry import tract_core, tract_onnx, tract_transformers
 from nnefkit.registry.tract_core.activations import OlderRmsNorm, RmsNorm
 from nnefkit.registry.tract_core.arrays import Broadcast
 from nnefkit.registry.tract_core.elementwise import BITAND, BITOR
-from support import load_in_tract
 
 from .tract_support import tract_model
 
@@ -31,15 +31,15 @@ def test_a_signature_keeps_tracts_order_of_parameters():
     assert list(signature.by_name) == ["input", "axis", "frame", "stride", "window"]
 
 
-def is_known_to_tract(name, folder):
-    tract_model(f"y = {name}(undefined, undefined);", {"x": [1]}).save(folder / name)
+def is_known_to_tract(name):
+    files = tract_model(f"y = {name}(undefined, undefined);", {"x": [1]}).text.files
     with pytest.raises(Exception, match="Plugging in") as refusal:
-        load_in_tract(folder / name)
+        RemoteModel("tract", "tract", files).loaded()
     return "No definition for operator" not in str(refusal.value)
 
 
 @pytest.mark.parametrize("package", [tract_core, tract_onnx, tract_transformers])
-def test_tract_knows_what_we_register_and_not_what_we_leave_out(package, tmp_path):
+def test_tract_knows_what_we_register_and_not_what_we_leave_out(package):
     registry = package.REGISTRY
     names = [*registry.operations, *registry.unsupported]
-    assert [name for name in names if is_known_to_tract(name, tmp_path)] == [*registry.operations]
+    assert [name for name in names if is_known_to_tract(name)] == [*registry.operations]

@@ -1,7 +1,6 @@
 """Compares operations of tract's registries with tract itself, running live."""
 
-import tempfile
-from pathlib import Path
+from functools import partial
 
 import numpy as np
 import pytest
@@ -22,15 +21,7 @@ def tract_model(body, inputs, outputs="y", header="", **options):
 
 def session_in_tract(model):
     """A function that runs a model in tract, keeping its state from call to call."""
-    with tempfile.TemporaryDirectory() as folder:
-        model.save(Path(folder, "model"))
-        state = load_in_tract(Path(folder, "model")).into_runnable().spawn_state()
-
-    def run(inputs):
-        results = state.run([np.array(inputs[name], order="C") for name in model.inputs])
-        return {name: out.to_numpy() for name, out in zip(model.outputs, results, strict=True)}
-
-    return run
+    return partial(load_in_tract(model).run, fresh=False)
 
 
 def _expanded(graph):
