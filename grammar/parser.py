@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from nnefkit.grammar import syntax
+from nnefkit.grammar.conflicts import conflicts
 from nnefkit.grammar.errors import Diagnostic, Error, Fix
 from nnefkit.grammar.lalr import END, Automaton
 from nnefkit.grammar.lexer import Token, grammar, tokenize
@@ -24,6 +25,9 @@ def parse_leniently(source: Source) -> tuple[syntax.Document, list[Diagnostic]]:
     """Parse as much as can be parsed. Only a limit raises."""
     parser = _Parser(source, "document")
     items = parser.parse()
+    if parser.errors and (markers := conflicts(source)):
+        # With both sides in the text, any other error would mislead.
+        return syntax.Document(source, None, [], [], None, [], [], frozenset()), markers
     for item in items:
         if isinstance(item, syntax.Fragment | syntax.GraphDefinition) and item.body:
             item.body.heading = parser.broken_headings.get(item.start)
@@ -59,6 +63,8 @@ def parse_quantization(source: Source) -> syntax.QuantDocument:
 def parse_quantization_leniently(source: Source) -> tuple[syntax.QuantDocument, list[Diagnostic]]:
     parser = _Parser(source, "quantization")
     entries = [entry for entry in parser.parse() if isinstance(entry, syntax.QuantEntry)]
+    if parser.errors and (markers := conflicts(source)):
+        return syntax.QuantDocument(source, [], []), markers
     return syntax.QuantDocument(source, entries, parser.comments), parser.errors
 
 
