@@ -17,6 +17,10 @@ from nnefkit.nnef.blobs import Blob
 GRAPH = "graph.nnef"
 QUANT = "graph.quant"
 ASIDE_PREFIX = ".nnefkit-"
+THEIRS_SUFFIX = ".theirs"
+"""Marks the other side's version of a file after a merge conflict."""
+# In a clone where LFS is not installed, pull alone leaves the pointers in place.
+LFS_ADVICE = "run 'git lfs install --local', then 'git lfs pull'"
 # Other tools own these, and a model may well sit beside them.
 _LITTER = {".DS_Store", "__MACOSX", ".git", ".hg", ".svn", ".dvc", ".venv", ".cache"}
 
@@ -136,7 +140,7 @@ def encode(text: str) -> bytes:
 _KNOWN = [
     (
         rb"version https://git-lfs",
-        "this is a Git LFS pointer, not the file it stands for; run 'git lfs pull'",
+        f"this is a Git LFS pointer, not the file it stands for; {LFS_ADVICE}",
     ),
     (
         rb"\x08[\x01-\x20][\x12\x1a\x22\x28\x32\x3a\x42]",

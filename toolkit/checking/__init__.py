@@ -14,7 +14,7 @@ from nnefkit.grammar.parser import parse_leniently, parse_quantization_leniently
 from nnefkit.grammar.source import Source
 from nnefkit.nnef.deserializer.model import Elaboration, elaborate
 from nnefkit.nnef.dialect import dialect_named, dialect_of
-from nnefkit.nnef.files import GRAPH, QUANT, Files, decode
+from nnefkit.nnef.files import GRAPH, QUANT, THEIRS_SUFFIX, Files, decode
 from nnefkit.nnef.files.folders import StrPath, read_files
 from nnefkit.nnef.index import Resolution
 from nnefkit.nnef.text_model import TextModel
@@ -81,7 +81,7 @@ def analyse(
         document, found = _parse(source)
         library = Catalogue(dialect or dialect_of(document), registries)
         model = TextModel(document, files or Files("", {}), library)
-        found += _read_quantization(model)
+        found += _read_quantization(model) + _unresolved(model.files)
         elaboration = elaborate(model, "required" if weights and files else "ignored")
         resolutions = model.index.resolutions
         found += elaboration.diagnostics
@@ -118,6 +118,12 @@ def _read_quantization(model: TextModel) -> list[Diagnostic]:
     except Error as error:
         errors = [error.diagnostic]
     return errors
+
+
+def _unresolved(files: Files) -> list[Diagnostic]:
+    message = "a merge conflict left this file; keep one version under the plain name"
+    paths = [path for path in files.blobs if path.endswith(THEIRS_SUFFIX)]
+    return [Diagnostic("conflict", message, path=files.display(path)) for path in paths]
 
 
 def _portability(model: TextModel, elaboration: Elaboration, target: str) -> list[Diagnostic]:
