@@ -4,23 +4,26 @@ import atexit
 import gc
 import os
 import sys
+from typing import Any
 
 import click
+from attrs import frozen
 
 from nnefkit.arrays.io import named_arrays
 from nnefkit.cli.options import reading_options, set_option
+from nnefkit.git.ranges import ChangedModel, changed_models, is_range
 from nnefkit.git.revisions import find_files
 from nnefkit.grammar.errors import Error
 from nnefkit.grammar.limits import building_trees
-from nnefkit.model import open_files
-from nnefkit.review import Diff
+from nnefkit.model import Model, open_files
+from nnefkit.review import Diff, range_report, report
 
 EQUIVALENT, DIFFERENT, TROUBLE = range(3)
 
 
 @click.command()
 @click.argument("old")
-@click.argument("new")
+@click.argument("new", required=False)
 @click.option(
     "--format",
     "form",
@@ -36,7 +39,7 @@ EQUIVALENT, DIFFERENT, TROUBLE = range(3)
 @reading_options
 def command(
     old: str,
-    new: str,
+    new: str | None,
     form: str,
     everything: bool,
     run: bool,
@@ -48,24 +51,94 @@ def command(
     """Say what changed between two models.
 
     OLD and NEW are folders, archives or graph files, on disk or in git (HEAD~1:models/kws).
+    With a range of revisions as OLD (main..branch), it reports every model that changed, was added
+    or was removed; NEW is then a path to keep to.
+
     The exit status is 0 if they are equivalent, 1 if not, and 2 if one cannot be read.
     """
     atexit.register(gc.freeze)  # else Python's exit searches both models for cycles
+    job = _Job(form, everything, run, inputs, seed, symbols, dialect)
     try:
-        with building_trees():
-            models = [open_files(find_files(location), dialect) for location in (old, new)]
-            result = Diff(*models)
-        if run or inputs:
-            names = [tensor.name for tensor in models[1].elaboration.graph.inputs]
-            result.run_both(named_arrays(inputs, names) if inputs else None, seed, symbols)
+        if is_range(old):
+            return _report_range(job, changed_models(old, new))
+        if new is None:
+            raise click.UsageError("give two models, or a range of revisions such as main..HEAD")
+        result = job.compare(old, new)
+        output = result.to_json() if form == "json" else job.render(result)
     except Error as error:
         click.echo(str(error), err=True)
         return TROUBLE
-    if form == "text":
-        colour = sys.stdout.isatty() and not os.environ.get("NO_COLOR")
-        click.echo(result.to_text(everything, colour))
+    click.echo(output)
+    return job.status(result)
+
+
+@frozen
+class _Job:
+    """The options, which apply to each pair of models."""
+
+    form: str
+    everything: bool
+    run: bool
+    inputs: str | None
+    seed: int
+    symbols: dict[str, int]
+    dialect: str | None
+
+    def open(self, location: str) -> Model:
+        return open_files(find_files(location), self.dialect)
+
+    def compare(self, old: str, new: str) -> Diff:
+        with building_trees():
+            models = self.open(old), self.open(new)
+            result = Diff(*models)
+        if self.run or self.inputs:
+            names = [tensor.name for tensor in models[1].elaboration.graph.inputs]
+            inputs = named_arrays(self.inputs, names) if self.inputs else None
+            result.run_both(inputs, self.seed, self.symbols)
+        return result
+
+    def render(self, result: Diff, among: int | None = None) -> Any:
+        """`among` is the number of models that share the report."""
+        if self.form == "text":
+            return result.to_text(self.everything, _in_colour())
+        return result.to_dict() if self.form == "json" else result.to_markdown(self.everything)
+
+    def status(self, result: Diff) -> int:
+        if not result.equivalent:
+            return DIFFERENT
+        return TROUBLE if result.run and result.run.failure else EQUIVALENT
+
+
+def _report_range(job: _Job, models: list[ChangedModel]) -> int:
+    """One model that cannot be read does not hide the others."""
+    sections, worst = [range_report.Section(model) for model in models], EQUIVALENT
+    for section in sections:
+        try:
+            worst = max(worst, _fill(section, job, len(sections)))
+        except Error as error:
+            section.error, worst = str(error), TROUBLE
+            if job.form != "text":
+                click.echo(section.error, err=True)
+    if job.form == "text":
+        click.echo(range_report.as_text(sections, _in_colour()))
+    elif job.form == "json":
+        click.echo(range_report.as_json(sections))
     else:
-        click.echo(result.to_json() if form == "json" else result.to_markdown(everything))
-    if not result.equivalent:
-        return DIFFERENT
-    return TROUBLE if result.run and result.run.failure else EQUIVALENT
+        click.echo(range_report.as_markdown(sections))
+    return worst
+
+
+def _fill(section: range_report.Section, job: _Job, among: int) -> int:
+    old, new = section.model.old, section.model.new
+    if old and new:
+        result = job.compare(old, new)
+        section.verdict, section.is_equivalent = report.verdict(result), result.equivalent
+        section.body = job.render(result, among)
+        return job.status(result)
+    if new:  # a removed model need not be readable, so that a broken one can be deleted
+        section.facts = range_report.describe(job.open(new))
+    return DIFFERENT
+
+
+def _in_colour() -> bool:
+    return sys.stdout.isatty() and not os.environ.get("NO_COLOR")

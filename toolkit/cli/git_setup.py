@@ -8,7 +8,7 @@ from nnefkit.grammar.errors import printable
 
 @click.command()
 def command() -> None:
-    """Make git diff and git log -p readable for tensor files and archives.
+    """Make git show tensor files and archives as text, and merge archives.
 
     It adds to .gitattributes and to this repository's configuration, and keeps what is set.
     """

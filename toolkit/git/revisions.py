@@ -1,23 +1,22 @@
 """A model's files from disk, or from git as `REVISION:PATH`. Nothing is checked out."""
 
-import mmap
 import os
 import re
-import tempfile
-from pathlib import Path
 
-from nnefkit.git.command import git, top_folder
+from nnefkit.git.command import git, spooled, top_folder
+from nnefkit.git.lfs import follow_pointers
 from nnefkit.grammar.errors import Error
 from nnefkit.grammar.limits import current_limits, past_limit
-from nnefkit.nnef.blobs import Blob, FileBlob, LinkBlob, file_error
+from nnefkit.nnef.blobs import Blob, LinkBlob
 from nnefkit.nnef.files import GRAPH, QUANT, Files, decode, is_litter, no_graph, paths_named_in
 from nnefkit.nnef.files.archives import is_archive, read_archive
 from nnefkit.nnef.files.folders import read_file, read_files
 
-LFS_POINTER = re.compile(rb"version https://git-lfs\S*\s(?s:.*?)oid sha256:([0-9a-f]{64})\s")
-LONGEST_POINTER = 1024
-_LINK, _SUBMODULE = "120000", "160000"
-_IN_INDEX = re.compile(r":(?:0:)?(.*)", re.DOTALL)
+Entry = tuple[str, str, str]
+"""The mode, the id and the path of a file in git."""
+LINK, SUBMODULE = "120000", "160000"
+_IN_INDEX = re.compile(r":(?:([0-3]):)?(.*)", re.DOTALL)
+_OTHER_HEADS = ("MERGE_HEAD", "REBASE_HEAD", "CHERRY_PICK_HEAD")
 _OBJECT = re.compile(r"([0-9a-f]+) (\w+) ([0-9]+)")
 
 
@@ -64,7 +63,7 @@ def _lower(stems: set[str]) -> tuple[str, ...]:
     return tuple(stem.lower() for stem in stems)
 
 
-def _resolve(name: str) -> tuple[str, str] | None:
+def resolve(name: str) -> tuple[str, str] | None:
     """The id and the type of an object, through any links within the repository."""
     if "\n" in name or "\0" in name:
         return None
@@ -74,8 +73,10 @@ def _resolve(name: str) -> tuple[str, str] | None:
 
 
 def _single_file(location: str) -> Blob | None:
-    found = _resolve(location)
-    return _read({location: found[0]})[location] if found and found[1] == "blob" else None
+    found = resolve(location)
+    if not found and (staged := _IN_INDEX.fullmatch(location)) and staged[1]:
+        found = resolve(f":0:{staged[2]}")
+    return read_objects({location: found[0]})[location] if found and found[1] == "blob" else None
 
 
 def _model_folder(location: str) -> Files:
@@ -85,19 +86,31 @@ def _model_folder(location: str) -> Files:
     return _files(location, listing)
 
 
+def tree_entries(id: str) -> list[Entry]:
+    return re.findall(r"(\d+) \w+ (\w+)\t([^\0]*)\0", git("ls-tree", "-rz", "--full-tree", id))
+
+
+def _index_entries(path: str, stage: str) -> list[Entry]:
+    """During a merge, a stage holds the files in conflict, and shares the others."""
+    folder = os.path.normpath(path)
+    start = None if re.match(r"\.\.?(/|$)", path) else top_folder()
+    text = git("--literal-pathspecs", "ls-files", "-sz", "--", folder, cwd=start)
+    entries = []
+    for mode, id, its_stage, name in re.findall(r"(\d+) (\w+) (\d)\t([^\0]*)\0", text):
+        if its_stage in ("0", stage):
+            entries.append((mode, id, os.path.relpath(name, folder)))
+        elif stage == "0":
+            sides = f":2:{path} for ours, :3:{path} for theirs or :1:{path} for the base"
+            raise Error(f"{name} has a merge conflict; give {sides}", "git")
+    return entries
+
+
 def _listing(location: str) -> dict[str, tuple[str, str]]:
     """The mode and the id of each file below a folder, by its path in there."""
     if staged := _IN_INDEX.fullmatch(location):
-        folder = os.path.normpath(staged[1])
-        start = None if re.match(r"\.\.?(/|$)", staged[1]) else top_folder()
-        text = git("--literal-pathspecs", "ls-files", "-sz", "--", folder, cwd=start)
-        rows = re.findall(r"(\d+) (\w+) 0\t([^\0]*)\0", text)
-        rows = [(mode, id, os.path.relpath(path, folder)) for mode, id, path in rows]
-    elif found := _resolve(location):
-        text = git("ls-tree", "-rz", "--full-tree", found[0])
-        rows = re.findall(r"(\d+) \w+ (\w+)\t([^\0]*)\0", text)
+        rows = _index_entries(staged[2], staged[1] or "0")
     else:
-        rows = []
+        rows = tree_entries(found[0]) if (found := resolve(location)) else []
     if not rows:
         message = "there is no such file, and git has no such revision or no such path in it"
         raise Error(f"{message} (paths start at the repository's top, or with ./)", "git")
@@ -106,7 +119,7 @@ def _listing(location: str) -> dict[str, tuple[str, str]]:
     return {
         path: (mode, id)
         for mode, id, path in rows
-        if mode != _SUBMODULE and not any(map(is_litter, path.split("/")))
+        if mode != SUBMODULE and not any(map(is_litter, path.split("/")))
     }
 
 
@@ -114,20 +127,22 @@ def _files(location: str, listing: dict[str, tuple[str, str]]) -> Files:
     prefix = location if location.endswith((":", "/")) else f"{location}/"
     ids, blobs = {}, dict[str, Blob]()
     for path, (mode, id) in listing.items():
-        if mode != _LINK:
+        if mode != LINK:
             ids[prefix + path] = id
-        elif (target := _resolve(prefix + path)) and target[1] == "blob" and target[0] != id:
+        elif (target := resolve(prefix + path)) and target[1] == "blob" and target[0] != id:
             ids[prefix + path] = target[0]
         elif path in (GRAPH, QUANT):
             raise Error("this is a link to no file in the repository", "file", path=prefix + path)
         else:
             blobs[path] = LinkBlob(prefix + path, "")
-    blobs |= {name.removeprefix(prefix): blob for name, blob in _read(ids).items()}
+    blobs |= {name.removeprefix(prefix): blob for name, blob in read_objects(ids).items()}
     return Files(location.rstrip("/"), blobs)
 
 
-def _read(ids: dict[str, str]) -> dict[str, Blob]:
-    """The contents wait in an unnamed file, so that only those in use take memory."""
+def read_objects(ids: dict[str, str]) -> dict[str, Blob]:
+    """Files by their names in messages, given their ids."""
+    if not ids:
+        return {}
     request = "".join(f"{id}\n" for id in ids.values()).encode()
     headers = git("cat-file", "--batch-check", stdin=request).splitlines()
     sizes = [int(found[3]) for found in map(_OBJECT.fullmatch, headers) if found]
@@ -135,33 +150,19 @@ def _read(ids: dict[str, str]) -> dict[str, Blob]:
         raise Error("the repository lacks the contents of some files", "git")
     if sum(sizes) > current_limits().unpacked_bytes:
         raise past_limit("unpacked_bytes", f"the files have {sum(sizes):,} bytes")
-    if not ids:
-        return {}
-    try:
-        with tempfile.TemporaryFile() as spool:
-            git("cat-file", "--batch", stdin=request, into=spool)
-            content = memoryview(mmap.mmap(spool.fileno(), 0, access=mmap.ACCESS_READ))
-    except OSError as error:
-        raise file_error(error, tempfile.gettempdir()) from error
-    blobs, start = {}, 0
+    content, blobs, start = spooled("cat-file", "--batch", stdin=request), {}, 0
     for name, header, size in zip(ids, headers, sizes, strict=True):
         start += len(header) + 1
         blobs[name] = Blob(name, content[start : start + size])
         start += size + 1
-    return _through_lfs(blobs)
+    return follow_pointers(blobs, lambda name: _commit_with(name, ids[name]))
 
 
-def _through_lfs(blobs: dict[str, Blob]) -> dict[str, Blob]:
-    """Replace pointers whose files Git LFS has fetched. Readers name the others as pointers."""
-    pointers = {
-        name: found[1].decode()
-        for name, blob in blobs.items()
-        if blob.size <= LONGEST_POINTER and (found := LFS_POINTER.match(bytes(blob.read())))
-    }
-    if pointers:
-        store = Path(git("rev-parse", "--git-common-dir").removesuffix("\n"), "lfs", "objects")
-        for name, id in pointers.items():
-            path = store.absolute() / id[:2] / id[2:4] / id
-            if path.is_file():
-                blobs[name] = FileBlob(path, name, path.stat())
-    return blobs
+def _commit_with(location: str, id: str) -> str:
+    """A commit that has a file. For one in the index, that is the commit that brought it."""
+    revision = location.partition(":")[0]
+    if revision and (found := resolve(f"{revision}^{{commit}}")):
+        return found[0]
+    heads = [head for head in _OTHER_HEADS if resolve(head)]
+    commits = git("log", "--all", *heads, "--format=%H", "--no-patch", f"--find-object={id}", "--")
+    return commits.split()[-1] if commits else "HEAD"

@@ -3,20 +3,21 @@
 from hashlib import sha256
 
 from nnefkit.arrays.statistics import Stored, statistics
-from nnefkit.git.revisions import LFS_POINTER, LONGEST_POINTER, find_file, find_files
+from nnefkit.git.lfs import Unfetched, pointed_to
+from nnefkit.git.owners import MODEL_SUFFIXES
+from nnefkit.git.revisions import find_file, find_files
 from nnefkit.grammar.errors import Error, printable
 from nnefkit.grammar.formatter import format_graph, format_quantization
 from nnefkit.grammar.source import BYTE_ORDER_MARK, LINE_END
 from nnefkit.nnef import dims
 from nnefkit.nnef.blobs import Blob, LinkBlob
-from nnefkit.nnef.files import GRAPH, QUANT, Files, decode
-from nnefkit.nnef.files.archives import ARCHIVE_SUFFIXES, is_archive, read_archive
+from nnefkit.nnef.files import GRAPH, LFS_ADVICE, QUANT, Files, decode
+from nnefkit.nnef.files.archives import is_archive, read_archive
 from nnefkit.nnef.files.tensor_file import Weight
 
 DIGEST_LENGTH = 16
 DEEPEST_ARCHIVE = 4
 _FORMATTERS = {GRAPH: format_graph, QUANT: format_quantization}
-_SUBMODEL_SUFFIXES = tuple(f".nnef{suffix}" for suffix in ARCHIVE_SUFFIXES)
 
 
 def show(location: str) -> str:
@@ -55,7 +56,7 @@ def _model(files: Files, prefix: str, depth: int) -> list[str]:
                 lines += [f"{name}:", *_text(blob, path.rpartition("/")[2]), ""]
             elif path.endswith(".dat"):
                 lines.append(f"{name}: {_tensor(blob)}")
-            elif path.endswith(_SUBMODEL_SUFFIXES) and depth < DEEPEST_ARCHIVE:
+            elif path.endswith(MODEL_SUFFIXES) and depth < DEEPEST_ARCHIVE:
                 lines += _model(read_archive(blob), f"{name}/", depth + 1)
             else:
                 lines.append(f"{name}: {_opaque(blob)}")
@@ -91,8 +92,10 @@ def _tensor(blob: Blob) -> str:
 
 
 def _pointer(blob: Blob) -> str | None:
-    found = LFS_POINTER.match(bytes(blob.read())) if blob.size <= LONGEST_POINTER else None
-    return found and f"a Git LFS pointer to sha256 {found[1].decode()}; run 'git lfs pull'"
+    if not (digest := pointed_to(blob)):
+        return None
+    advice = blob.advice() if isinstance(blob, Unfetched) else LFS_ADVICE
+    return f"a Git LFS pointer to sha256 {digest}; {advice}"
 
 
 def _opaque(blob: Blob) -> str:

@@ -1,55 +1,13 @@
-"""Real git, with no configuration but the test's own."""
-
 import hashlib
-import json
-import os
+import re
 import subprocess
 from pathlib import Path
 
 import pytest
 
-import nnefkit
-from support import floats, graph_text, invoke
+from support import floats, invoke
 
-
-def git(*arguments):
-    return subprocess.run(["git", *arguments], capture_output=True, text=True, check=True).stdout
-
-
-def commit():
-    git("add", "--all")
-    git("commit", "--message", "A model")
-
-
-def model(op="relu", seed=0):
-    body = f"w = variable(shape = [3], label = 'layer/w');\n    y = {op}(x * w);"
-    return nnefkit.loads(graph_text(body, {"x": (3,)}), {"layer/w": floats(3, seed=seed)})
-
-
-def kinds(*locations):
-    done = invoke("diff --format json --", *locations)
-    assert done.status < 2, done.err
-    return [change["kind"] for change in json.loads(done.out)["changes"]]
-
-
-@pytest.fixture(autouse=True)
-def repository(tmp_path, monkeypatch):
-    for name in [name for name in os.environ if name.startswith("GIT_")]:
-        monkeypatch.delenv(name)
-    settings = {
-        "HOME": tmp_path,
-        "XDG_CONFIG_HOME": tmp_path,
-        "GIT_CONFIG_NOSYSTEM": 1,
-        "GIT_ATTR_NOSYSTEM": 1,
-        "GIT_CEILING_DIRECTORIES": tmp_path.parent,
-    }
-    for name, value in settings.items():
-        monkeypatch.setenv(name, str(value))
-    (tmp_path / "a repo" / "models").mkdir(parents=True)
-    monkeypatch.chdir(tmp_path / "a repo")
-    git("init")
-    git("config", "user.name", "test")
-    git("config", "user.email", "test@example.invalid")
+from .repositories import commit, fork, git, kinds, model, needs_lfs
 
 
 def test_git_diff_and_log_read_tensors_and_archives_after_the_setup():
@@ -139,7 +97,10 @@ def test_a_bad_revision_is_named_and_does_nothing(location):
     assert git("status", "--porcelain") == ""
 
 
-def test_an_lfs_pointer_is_named_or_else_followed():
+@pytest.mark.parametrize("storage", [None, "store"])
+def test_an_lfs_pointer_is_named_or_else_followed(storage):
+    if storage:
+        git("config", "lfs.storage", storage)
     model().save("models/kws")
     model().save("plain")
     content = Path("plain/layer/w.dat").read_bytes()
@@ -151,7 +112,52 @@ def test_an_lfs_pointer_is_named_or_else_followed():
         done = invoke("diff", location, "plain")
         assert done.status == 2 and "w.dat" in done.err and "LFS pointer" in done.err
         assert f"LFS pointer to sha256 {id}" in invoke("show", location).out
-    stored = Path(".git/lfs/objects", id[:2], id[2:4], id)
+    stored = Path(".git", storage or "lfs", "objects", id[:2], id[2:4], id)
     stored.parent.mkdir(parents=True)
     stored.write_bytes(content)
     assert kinds("HEAD:models/kws", "plain") == []
+
+
+@needs_lfs
+def test_the_advice_about_lfs_works_in_a_fresh_clone(tmp_path, monkeypatch):
+    git("lfs", "install", "--local")
+    git("lfs", "track", "*.dat")
+    for seed in (0, 1):
+        model(seed=seed).save("kws")
+        commit()
+    git("clone", "--origin", "upstream", Path.cwd().as_uri(), tmp_path / "clone")
+    monkeypatch.chdir(tmp_path / "clone")
+    for locations in (("kws", "kws"), ("HEAD~1:kws", "kws")):
+        done = invoke("diff", *locations)
+        assert done.status == 2
+        for advice in re.findall("'(git lfs .*?)'", done.err):
+            subprocess.run(advice, shell=True, check=True, capture_output=True)
+        assert invoke("diff", *locations).status < 2
+    assert kinds("HEAD~1:kws", "kws") == ["weights"]
+
+
+def test_the_stages_of_a_merge_share_the_files_that_merged():
+    fork(*(lambda op=op: model(op).save("kws") for op in ("relu", "tanh", "exp")))
+    git("merge", "other", status=1)
+    for stage, revision in ((1, "main~1"), (2, "main"), (3, "other")):
+        for path in ("kws", "kws/graph.nnef"):
+            assert kinds(f":{stage}:{path}", f"{revision}:kws") == []
+    assert kinds(":2:kws", ":3:kws") == ["replaced"]
+    done = invoke("diff :kws main:kws")
+    assert done.status == 2 and "kws/graph.nnef has a merge conflict; give :2:kws" in done.err
+
+
+def test_a_stage_of_a_model_whose_weights_alone_conflict():
+    fork(*(lambda seed=seed: model(seed=seed).save("kws") for seed in range(3)))
+    git("merge", "other", status=1)
+    assert kinds(":2:kws/graph.nnef", ":3:kws/graph.nnef") == ["weights"]
+    assert invoke("diff :kws/graph.nnef main:kws").status == 2
+
+
+def test_the_setup_says_how_to_override_a_setting_and_that_works():
+    Path(".gitattributes").write_text("*.nnef.tgz filter=lfs diff=lfs merge=lfs -text\n")
+    lines = re.findall("add the line '(.*)' last", invoke("git-setup").out)
+    with open(".gitattributes", "a") as attributes:
+        attributes.writelines(f"{line}\n" for line in lines)
+    found = git("check-attr", "diff", "merge", "filter", "--", "kws.nnef.tgz")
+    assert [line.split()[-1] for line in found.splitlines()] == ["nnef", "nnef", "lfs"]
