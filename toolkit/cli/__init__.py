@@ -22,6 +22,7 @@ COMMANDS = (
     "diff",
     "show",
     "graph",
+    "merge",
     "git-setup",
     "lsp",
 )

@@ -1,11 +1,14 @@
 """`nnefkit check`."""
 
 import os
+from collections.abc import Iterable, Iterator
+from pathlib import PurePath
 
 import click
 
 from nnefkit.checking import check, reports
 from nnefkit.cli.options import DIALECT, reading_options
+from nnefkit.git.owners import owners_on_disk
 from nnefkit.nnef.files import GRAPH, QUANT
 
 _FORMATS = {"text": reports.as_text, "json": reports.as_json, "github": reports.as_github}
@@ -15,6 +18,7 @@ _FORMATS = {"text": reports.as_text, "json": reports.as_json, "github": reports.
 @click.argument("models", metavar="MODEL...", nargs=-1, required=True)
 @click.option("--strict", is_flag=True, help="Fail on warnings too.")
 @click.option("--no-weights", is_flag=True, help="Check the text alone, not the tensor files.")
+@click.option("--ignore-unknown", is_flag=True, help="For hooks: skip a .dat that no model has.")
 @click.option(
     "--target",
     type=DIALECT,
@@ -33,6 +37,7 @@ def command(
     models: tuple[str, ...],
     strict: bool,
     no_weights: bool,
+    ignore_unknown: bool,
     target: str | None,
     format_: str,
     dialect: str | None,
@@ -44,7 +49,7 @@ def command(
     """
     diagnostics = [
         diagnostic
-        for model in dict.fromkeys(map(_model_of, models))
+        for model in dict.fromkeys(_models_of(models, ignore_unknown))
         for diagnostic in check(model, dialect=dialect, weights=not no_weights, target=target)
     ]
     if report := _FORMATS[format_](diagnostics):
@@ -54,6 +59,11 @@ def command(
     return int(any(strict or diagnostic.severity == "error" for diagnostic in diagnostics))
 
 
-def _model_of(path: str) -> str:
-    """A hook passes whichever files changed, and entries are checked with their graph."""
-    return path.removesuffix(QUANT) + GRAPH if os.path.basename(path) == QUANT else path
+def _models_of(paths: Iterable[str], ignore_unknown: bool) -> Iterator[str]:
+    """A hook passes whichever files changed. Entries and tensors are checked with their graph."""
+    owners = owners_on_disk()
+    for path in paths:
+        if path.lower().endswith(".dat") and not os.path.isdir(path):
+            yield from map(str, owners.of(PurePath(path)) or ([] if ignore_unknown else [path]))
+        else:
+            yield path.removesuffix(QUANT) + GRAPH if os.path.basename(path) == QUANT else path
