@@ -3,6 +3,7 @@
 import gc
 import sys
 import threading
+import traceback
 from collections.abc import Iterator
 from contextlib import ContextDecorator, contextmanager
 from contextvars import ContextVar
@@ -19,7 +20,7 @@ FRAMES_PER_LEVEL = 30
 
 @frozen
 class Limits:
-    text_bytes: int = 128 << 20
+    text_bytes: int = 48 << 20
     nesting: int = 200
     recursion: int = 500
     expansion: int = 100_000
@@ -62,6 +63,11 @@ def past_limit(name: str, what: str, span: Span | None = None, path: object = No
     return LimitError(message, "limit", span, path=path)
 
 
+def out_of_memory(error: MemoryError) -> LimitError:
+    traceback.clear_frames(error.__traceback__)  # they hold what filled the memory
+    return LimitError("there is not enough memory for this model", "limit")
+
+
 class _DeepRecursion(ContextDecorator):
     """A block in which Python's stack holds whatever nesting and recursion the limits allow.
 
@@ -101,6 +107,8 @@ def building_trees() -> Iterator[None]:
     try:
         with deep_recursion:
             yield
+    except MemoryError as error:
+        raise out_of_memory(error) from None
     finally:
         if was_enabled:
             gc.enable()

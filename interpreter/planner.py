@@ -44,7 +44,7 @@ class Planner:
         nodes, outputs = lower(graph)
         stateful = [n.outputs for n in (*graph.nodes, *nodes) if isinstance(n.op, Stateful)]
         keys = {results: key for key, results in enumerate(dict.fromkeys(stateful))}
-        updates = _updates(graph, nodes)
+        updates = {node.inputs[0]: node.output for node in nodes if node.op.assigns}
         nodes = [node for node in needed_nodes(nodes, outputs) if not node.op.is_input]
         _check_memory(nodes)
         program = Program(graph.inputs, outputs, updates, self._evaluate)
@@ -94,18 +94,6 @@ class Planner:
             return self._weights[key]
         except (Error, MemoryError) as error:
             raise located(node, error) from None
-
-
-def _updates(graph: Graph, nodes: Sequence[Node]) -> dict[Tensor, Tensor]:
-    updates: dict[Tensor, Tensor] = {}
-    for node in nodes:
-        if node.op.assigns:
-            source = graph.producers.get(node.inputs[0])
-            if node.inputs[0] in updates or not (source and graph.library.stored(source.op)):
-                message = f"{node.op.name} needs a variable that nothing else updates"
-                raise node.origin.locate(Error(message, "argument"))
-            updates[node.inputs[0]] = node.output
-    return updates
 
 
 def _check_memory(nodes: Sequence[Node]) -> None:

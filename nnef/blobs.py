@@ -1,17 +1,14 @@
 """The bytes of a model's files, read on demand."""
 
-import mmap
 import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
-from weakref import WeakSet
+from weakref import WeakSet, WeakValueDictionary
 
 from nnefkit.grammar.errors import Error
 
 Bytes = bytes | memoryview
-# A mapping holds a file descriptor, and a model may have thousands of small files.
-SMALLEST_MAPPED = 1 << 20
 CHUNK = 1 << 20
 
 
@@ -24,60 +21,78 @@ class Blob:
         self._content: Bytes | None = content
 
     def head(self, count: int) -> bytes:
-        return bytes(self.read()[:count])
+        return bytes(self.read(0, count))
 
-    def read(self) -> Bytes:
+    def read(self, start: int = 0, count: int | None = None) -> Bytes:
         assert self._content is not None
-        return self._content
+        return memoryview(self._content)[start:][:count]
+
+    def part(self, name: str, start: int, size: int) -> "Blob":
+        """A stretch of this file, such as a member of an archive."""
+        return Blob(name, self.read(start, size))
 
     def chunks(self) -> Iterator[Bytes]:
-        content = memoryview(self.read())
-        return (content[start : start + CHUNK] for start in range(0, self.size, CHUNK))
+        return (self.read(start, CHUNK) for start in range(0, self.size, CHUNK))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Blob, (self.name, bytes(self.read()))
 
 
 class FileBlob(Blob):
-    """A file on disk, as it was when the model was loaded."""
+    """A file on disk, or a stretch of one, as it was when the model was loaded.
 
-    _live: "WeakSet[FileBlob]" = WeakSet()
+    It is opened for each read and never mapped. A mapping would hold a descriptor, change when the
+    file does, and keep Windows from replacing the file.
+    """
 
-    def __init__(self, path: Path, name: str, status: os.stat_result) -> None:
+    _by_version: "WeakValueDictionary[tuple[int, ...], WeakSet[FileBlob]]" = WeakValueDictionary()
+
+    def __init__(self, path: Path, name: str, status: os.stat_result, start: int = 0) -> None:
         self.name, self.size, self._content = name, status.st_size, None
-        self.path = path
+        self.path, self._status, self._start = path, status, start
         self._version = _version(status)
-        self._live.add(self)
+        self._of_same_file = self._by_version.setdefault(self._version, WeakSet())
+        self._of_same_file.add(self)
 
-    def head(self, count: int) -> bytes:
-        return bytes(self._load(count)) if self._content is None else super().head(count)
-
-    def read(self) -> Bytes:
-        return self._load(self.size) if self._content is None else self._content
-
-    def is_file(self, path: Path) -> bool:
-        """Whether `path` is this very file, unchanged since."""
-        return path.exists() and _version(path.stat()) == self._version
-
-    @classmethod
-    def keep_contents(cls, paths: list[Path]) -> None:
-        """Let every model that reads these files outlive their replacement."""
-        doomed = {_version(path.stat()) for path in paths if path.exists()}
-        for blob in list(cls._live):
-            if blob._content is None and blob._version in doomed and blob.is_file(blob.path):
-                blob._content = blob.read()
-
-    def _load(self, count: int) -> Bytes:
+    def read(self, start: int = 0, count: int | None = None) -> Bytes:
+        if self._content is not None:
+            return super().read(start, count)
+        left = max(self.size - start, 0)
         try:
             with open(self.path, "rb") as file:
                 if _version(os.fstat(file.fileno())) != self._version:
                     message = "the file has changed since the model was loaded; load it again"
                     raise Error(message, "file", path=self.name)
-                if count < SMALLEST_MAPPED:
-                    return file.read(count)
-                return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+                file.seek(self._start + start)
+                return file.read(left if count is None else min(count, left))
         except OSError as error:
             raise file_error(error, self.name) from error
+
+    def part(self, name: str, start: int, size: int) -> Blob:
+        if self._content is not None:
+            return super().part(name, start, size)
+        blob = FileBlob(self.path, name, self._status, self._start + start)
+        blob.size = size
+        return blob
+
+    @property
+    def is_whole_file(self) -> bool:
+        return self.size == self._status.st_size
+
+    def is_file(self, path: Path) -> bool:
+        """Whether `path` is this very file, unchanged since."""
+        return self.is_whole_file and self._lies_in(path)
+
+    @classmethod
+    def keep_contents(cls, paths: list[Path]) -> None:
+        """Let every model that reads these files outlive their replacement."""
+        for path in filter(Path.exists, paths):
+            for blob in list(cls._by_version.get(_version(path.stat()), ())):
+                if blob._content is None and blob._lies_in(blob.path):
+                    blob._content = blob.read()
+
+    def _lies_in(self, path: Path) -> bool:
+        return path.exists() and _version(path.stat()) == self._version
 
 
 class LinkBlob(Blob):

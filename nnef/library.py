@@ -84,6 +84,8 @@ class QuantEntry:
     algorithm: str
     arguments: Mapping[str, Value]
     span: Span | None = None
+    body: "Graph | None" = None
+    """Where the algorithm is a fragment of the model: what it does to the entry's tensor."""
 
 
 class Library(Protocol):
@@ -94,8 +96,8 @@ class Library(Protocol):
 
     def in_dialect(self, dialect: str) -> "Library": ...
 
-    def load(self, registry: str) -> None:
-        """Make a registry's operations known, or raise if there is none of that name."""
+    def load(self, registry: str) -> str:
+        """Make a registry's operations known, and give its usual name. Raises if there is none."""
 
     def find(self, name: str) -> Definition | None: ...
 
@@ -131,6 +133,9 @@ class Library(Protocol):
 
     def stored(self, op: Operation) -> "Mapping[str, Weight]":
         """The stored tensors that an operation reads, by label."""
+
+    def label_of(self, op: Operation) -> str | None:
+        """For a variable, its label."""
 
     def is_metadata(self, fragment: syntax.Fragment) -> bool:
         """Whether a fragment is there for its own sake, though nothing calls it."""

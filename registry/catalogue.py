@@ -36,6 +36,7 @@ ENTRY_POINT_GROUP = "nnefkit.registries"
 PROPERTIES = "tract_core_properties"
 # tract has these too, but they hold no operations beyond the standard ones and those above.
 _EMPTY = ("tract_nnef", "tract_resource")
+_OLDER_NAMES = {"pulse": "tract_pulse"}
 _OPERATORS = {
     1: {"+": "copy", "-": "neg", "!": "not"},
     2: {"+": "add", "-": "sub", "*": "mul", "/": "div", "^": "pow", "&&": "and", "||": "or"}
@@ -66,10 +67,12 @@ class Catalogue:
         yield from map(_built_in, BUILT_IN)
         yield from map(_installed, self._entry_points.values())
 
-    def load(self, registry: str) -> None:
+    def load(self, registry: str) -> str:
+        registry = _OLDER_NAMES.get(registry, registry)
         if registry not in _EMPTY:
             found = self._named(registry)
             self._owners.update(dict.fromkeys(found.operations, found))
+        return registry
 
     def find(self, name: str) -> Definition | None:
         owner = self._owner(name)
@@ -122,6 +125,10 @@ class Catalogue:
     def stored(self, op: Operation) -> Mapping[str, Weight]:
         op = graph_quant.unwrapped(op)
         return {op.label: op.weight} if isinstance(op, Variable) and op.weight else {}
+
+    def label_of(self, op: Operation) -> str | None:
+        op = graph_quant.unwrapped(op)
+        return op.label if isinstance(op, Variable) else None
 
     def is_metadata(self, fragment: syntax.Fragment) -> bool:
         return fragment.name.name == PROPERTIES

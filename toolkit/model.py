@@ -128,7 +128,7 @@ class Model:
 
     def save(self, path: StrPath) -> None:
         """Write a folder, or an archive if the path ends in `.tar`, `.tgz` or `.tar.gz`."""
-        save_files(self.text.files, path)
+        save_files(self.text.files_to_save(), path)
 
     @deep_recursion
     def flatten(self) -> "Model":

@@ -47,8 +47,11 @@ class Intake:
     def receive(self, at: Position, given: Mapping[str, Any]) -> None:
         if not isinstance(given, Mapping) or not given.keys() <= self.facts.keys():
             checked_inputs(self.inputs, given)
-        for name, value in given.items():
-            array, axis = typed(name, self.facts[name], value), self.axes.get(name)
+        arrays = {name: typed(name, self.facts[name], value) for name, value in given.items()}
+        if new := {name: array for name, array in arrays.items() if name not in at.first}:
+            self.other_symbols(at.first | new)
+        for name, array in arrays.items():
+            axis = self.axes.get(name)
             if name not in at.first:
                 self._introduce(at, name, array)
             elif axis is None:
@@ -90,7 +93,6 @@ class Intake:
         return fact if axis is None else fact.with_extent(axis, dims.symbol(f"frames_of_{name}"))
 
     def _introduce(self, at: Position, name: str, array: Array) -> None:
-        self.other_symbols({**at.first, name: array})
         axis = self.axes.get(name)
         if axis is None:
             at.first[name] = array.copy()

@@ -230,6 +230,8 @@ class Coercion:
             raise _Mismatch(value)
         if kind in ("integer", "dim") and not abs(value) <= dims.LARGEST_INTEGER:
             raise _Mismatch(value)
+        if kind == "scalar" and float(value) != value:  # it may end up in a tensor of integers
+            return value
         return {"scalar": float, "logical": bool}.get(kind, int)(value)
 
     def _tensor(self, value: Value, wanted: Type) -> Tensor:

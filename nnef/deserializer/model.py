@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
+from itertools import islice
 
 from attrs import define
 
@@ -22,6 +23,7 @@ from nnefkit.nnef.blobs import LinkBlob
 from nnefkit.nnef.deserializer.budget import Budget
 from nnefkit.nnef.deserializer.expressions import POISON, Poisoned, Scope
 from nnefkit.nnef.deserializer.statements import Evaluator
+from nnefkit.nnef.deserializer.variables import variable_errors
 from nnefkit.nnef.dialect import ASSERT_EXTENSION, REGISTRY_EXTENSION, SYMBOL_EXTENSION
 from nnefkit.nnef.files import GRAPH, Files, inner_path, label_path, paths_named_in
 from nnefkit.nnef.files.archives import ARCHIVE_SUFFIXES, read_archive
@@ -104,7 +106,6 @@ class _Elaborator(Evaluator):
         self.assertions: list[Assertion] = []
         self.errors = 0
         self._missing_weights = 0
-        self._labels: dict[str, str] = {}
 
     def run(self) -> Elaboration:
         definition = self.document.graph
@@ -127,6 +128,7 @@ class _Elaborator(Evaluator):
             self.diagnostics.append(refusal.at(self.builder.origin.span).diagnostic)
         name = definition.name.name if definition else ""
         graph = self.builder.finish(name, inputs, outputs, self.assertions, self.symbols)
+        self.diagnostics += [e.diagnostic for e in islice(variable_errors(graph), MOST_ERRORS)]
         unique = {(d.code, d.message, d.span, d.path): d for d in reversed(self.diagnostics)}
         diagnostics = list(reversed(unique.values()))
         return Elaboration(
@@ -152,22 +154,19 @@ class _Elaborator(Evaluator):
 
     def _enable(self, registry: str) -> None:
         try:
-            self.library.load(registry)
+            registry = self.library.load(registry)
         except Error:  # the line may have meant any, so no call is blamed for lacking one
             self.callee_table.registries.update(map(self.library.registry_of, self.callees))
             raise
         self.callee_table.registries.add(registry)
 
     def weight(self, label: str) -> Weight | None:
-        wanted, files = label_path(label), self.model.files
-        other = self._labels.setdefault(wanted.lower(), wanted)
+        label_path(label)  # which refuses a label that can name no file
+        files = self.model.files
         if self.weights_policy == "ignored":
             self.guessing = self.dialect.file_decides_type
             return None
         path = files.tensor_path(label)
-        if other != wanted and path and path != files.tensor_path(other.removesuffix(".dat")):
-            message = f"'{wanted}' and '{other}' would be one file where letter case is ignored"
-            raise Error(message, "path")
         if path is None or isinstance(files.blobs[path], LinkBlob):
             if self.weights_policy == "required":
                 self._report_missing(label)
@@ -192,7 +191,7 @@ class _Elaborator(Evaluator):
         files, path = self.model.files, label_path(label)
         self._missing_weights += 1
         if isinstance(files.blobs.get(path), LinkBlob):
-            error = Error(f"{files.display(path)} is a link to no file", "missing-weights")
+            error = Error(f"{files.display(path)} is a link to no tensor file", "missing-weights")
         else:
             spare = self._unnamed_weights if self._missing_weights <= MOST_ERRORS else ()
             message = f"the tensor file {files.display(path)} is missing"

@@ -1,6 +1,10 @@
 """Evaluates calls and assignments, expanding fragments into a builder's nodes."""
 
 from collections.abc import Sequence
+from itertools import starmap
+from typing import Any
+
+from attrs import evolve
 
 from nnefkit.grammar import syntax
 from nnefkit.grammar.errors import Diagnostic, Error, Fix, Note
@@ -13,11 +17,13 @@ from nnefkit.nnef.deserializer.budget import Budget
 from nnefkit.nnef.deserializer.call_count import CallCounter
 from nnefkit.nnef.deserializer.callees import CalleeTable
 from nnefkit.nnef.deserializer.expressions import POISON, Expressions, Poisoned, Scope
+from nnefkit.nnef.deserializer.variables import storage_of
 from nnefkit.nnef.facts import Fact
 from nnefkit.nnef.files.tensor_file import Weight
-from nnefkit.nnef.graph import CallNote, Graph, Origin, flat
+from nnefkit.nnef.graph import CallNote, Graph, Node, Origin, flat
 from nnefkit.nnef.index import Index
 from nnefkit.nnef.library import Call, QuantEntry
+from nnefkit.nnef.operation import Operation
 from nnefkit.nnef.signatures import Signature
 from nnefkit.nnef.values import Tensor, Value, describe
 
@@ -44,6 +50,9 @@ class Evaluator(Expressions):
         )
         self.quantizations: dict[str, QuantEntry] = {}
         self.definitions: dict[Tensor, syntax.Name] = {}
+        self._entries: dict[Tensor, QuantEntry] = {}
+        self._variables: dict[tuple[Builder, object], Node] = {}
+        self._originals: dict[Tensor, Tensor] = {}
         self.guessing = False
         self.valid_calls: set[int] = set()
         self.statement: int | None = None
@@ -172,7 +181,9 @@ class Evaluator(Expressions):
             value = self.library.copy(self.builder, value)
         if entry := self.quantizations.get(name):
             try:
+                entry = self._with_body(entry, value.fact)
                 value = self.library.quantize(self.builder, value, entry)
+                self._entries[value] = entry
             except Error as error:
                 raise error.at(entry.span) from None
         value.name, value.given = name, True
@@ -214,7 +225,7 @@ class Evaluator(Expressions):
         call = Call(values, coercion.generic, builder.dialect, self)
         op, operands = operation.deserialize(call)
         try:
-            outputs = builder.add(op, operands).outputs
+            outputs = self._add(op, list(operands))
         except Error as error:
             raise error.at(span, self._operand_notes(flat(operands))) from None
         if len(signature.results) > 1:
@@ -224,6 +235,51 @@ class Evaluator(Expressions):
         ):
             return list(outputs)
         return outputs[0]
+
+    def _add(self, op: Operation, operands: list[Any]) -> tuple[Tensor, ...]:
+        """Add a node. Where a text has updates, the variables of one label are one tensor."""
+        builder = self.builder
+        if op.assigns:
+            operands[0] = self._originals.get(operands[0], operands[0])
+            operands[1] = self._as_stored(operands[0], operands[1])
+        outputs = builder.add(op, operands).outputs
+        if "update" in self.callees and (storage := storage_of(op, self.library)) is not None:
+            node = self._variables.setdefault((builder, storage), builder.nodes[-1])
+            # The first declaration is gone if its statement had an error.
+            if (
+                node.outputs != outputs
+                and node.output.fact == outputs[0].fact
+                and node in builder.nodes
+            ):
+                builder.nodes.pop()
+                outputs = (self.library.copy(builder, node.output),)
+                self._originals[outputs[0]] = node.output
+        return outputs
+
+    def _as_stored(self, variable: Tensor, value: Tensor) -> Tensor:
+        """A variable's next value, rounded as its entry in `graph.quant` says."""
+        entry, own = self._entries.get(variable), self._entries.get(value)
+        if entry is None or self.dialect.quantizes_to_codes:
+            return value
+        if own and (own.algorithm, own.arguments) == (entry.algorithm, entry.arguments):
+            return value
+        return self.library.quantize(self.builder, self.library.copy(self.builder, value), entry)
+
+    def _with_body(self, entry: QuantEntry, fact: Fact) -> QuantEntry:
+        """The entry with the graph of its algorithm, if that is a fragment of the model."""
+        if entry.algorithm not in self.fragments or self.dialect.quantizes_to_codes:
+            return entry
+        outer, self.builder = self.builder, Builder(self.library)
+        try:
+            assert entry.span is not None
+            x = self.builder.parameter("x", Fact(fact.dtype, fact.shape))
+            arguments = [Argument(None, x), *starmap(Argument, entry.arguments.items())]
+            y = self._invoke(entry.algorithm, None, arguments, entry.span, Scope({}))
+            if not isinstance(y, Tensor) or y.fact != x.fact:
+                raise Error(f"{entry.algorithm} must give {x.fact}, not {describe(y)}", "type")
+            return evolve(entry, body=self.builder.finish(entry.algorithm, [x], [y]))
+        finally:
+            self.builder = outer
 
     def _call_fragment(
         self, coercion: Coercion, matched: dict[str, Argument], origin: Origin, outer: Scope

@@ -57,6 +57,9 @@ class _Writer:
         index, defined = model.index, model.index.fragments.keys()
         self.retained = defined & index.reachable(self.statements[i] for i in self.kept)
         self.used_before = defined & index.reachable(self.statements if self.kept else ())
+        if for_entries := defined & model.fragments_for_entries():
+            self.retained |= defined & model.fragments_for_entries(dump_entries(new))
+            self.used_before |= for_entries
         self.scan_bodies = BodyFragments(new, self.retained, self.newline)
         self.bodies = self.scan_bodies.texts
 

@@ -5,6 +5,7 @@ import unicodedata
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import cached_property
+from pathlib import PurePosixPath
 
 from attrs import define
 
@@ -12,10 +13,12 @@ from nnefkit.grammar.errors import Error
 from nnefkit.grammar.limits import current_limits, past_limit
 from nnefkit.grammar.source import Source
 from nnefkit.grammar.syntax import unquote
-from nnefkit.nnef.blobs import Blob
+from nnefkit.nnef.blobs import Blob, LinkBlob
 
 GRAPH = "graph.nnef"
 QUANT = "graph.quant"
+DIALECT_FILE = "graph.dialect"
+"""Names the dialect of a model whose text would otherwise be read in the other one."""
 ASIDE_PREFIX = ".nnefkit-"
 THEIRS_SUFFIX = ".theirs"
 """Marks the other side's version of a file after a merge conflict."""
@@ -47,6 +50,10 @@ class Files:
         if path in self.blobs:
             return path
         matches = self._by_loose_name.get(loose_name(path), [])
+        for folder in () if matches else map(str, PurePosixPath(path).parents):
+            if isinstance(self.blobs.get(folder), LinkBlob):
+                message = f"'{label}' lies behind this link, which leads to no such tensor file"
+                raise Error(message, "file", path=self.display(folder))
         return matches[0] if len(matches) == 1 else None
 
     def under(self, folder: str) -> "Files":

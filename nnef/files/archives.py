@@ -3,6 +3,7 @@
 import gzip
 import mmap
 import posixpath
+import shutil
 import tarfile
 import tempfile
 import zlib
@@ -12,12 +13,23 @@ from typing import IO, Any
 
 from nnefkit.grammar.errors import Error
 from nnefkit.grammar.limits import current_limits, past_limit
-from nnefkit.nnef.blobs import CHUNK, SMALLEST_MAPPED, Blob, Bytes, LinkBlob, file_error
-from nnefkit.nnef.files import GRAPH, QUANT, Files, inner_path, is_litter, no_graph, refuse_foreign
+from nnefkit.nnef.blobs import CHUNK, Blob, Bytes, LinkBlob, file_error
+from nnefkit.nnef.files import (
+    DIALECT_FILE,
+    GRAPH,
+    QUANT,
+    Files,
+    inner_path,
+    is_litter,
+    no_graph,
+    refuse_foreign,
+)
 
 ARCHIVE_SUFFIXES = (".tar", ".tgz", ".tar.gz")
 _GZIP_MAGIC = b"\x1f\x8b"
 _ALIGNMENT = 64
+_READ_AHEAD = 1 << 17
+_MOST_UNPACKED_IN_MEMORY = 1 << 20
 _MOST_LINKS_IN_A_ROW = 40
 # Weights hardly compress, and the higher levels take several times as long.
 _COMPRESSION = 1
@@ -32,7 +44,7 @@ def is_archive(blob: Blob) -> bool:
 
 
 def read_archive(blob: Blob) -> Files:
-    """The files of an archive. A single top folder is looked through."""
+    """The files of an archive. If the model lies in a folder of it, that one is the top."""
     try:
         files = Files(blob.name, _members(blob))
     except (
@@ -58,9 +70,17 @@ def read_archive(blob: Blob) -> Files:
         return files
     graphs = [posixpath.dirname(path) for path in files.blobs if path.endswith(f"/{GRAPH}")]
     top = min(graphs, key=len, default=None)
-    if top is None or not all(path.startswith(f"{top}/") for path in files.blobs):
+    if top is None or not all(f"{other}/".startswith(f"{top}/") for other in graphs):
         raise no_graph(files)
-    return files.under(top)
+    model, beside = files.under(top), dict[str, Blob]()
+    # What lies beside the model travels with it, but must not pass for one of its own files.
+    for path, other in files.blobs.items():
+        if not path.startswith(f"{top}/"):
+            is_harmless = path not in model.blobs and not path.endswith(
+                (".dat", QUANT, DIALECT_FILE)
+            )
+            beside[path if is_harmless else f"beside-{posixpath.basename(top)}/{path}"] = other
+    return Files(model.place, {**beside, **model.blobs})
 
 
 def write_archive(files: Files, output: IO[bytes], gzipped: bool) -> None:
@@ -76,7 +96,7 @@ def write_archive(files: Files, output: IO[bytes], gzipped: bool) -> None:
             blob, member = files.blobs[path], tarfile.TarInfo(path)
             if not isinstance(blob, LinkBlob):
                 member.size = blob.size
-                archive.addfile(member, _Cursor(blob.read()))
+                archive.addfile(member, _Cursor(blob))
             elif _leads_to_a_file(files, path):
                 member.type, member.linkname = tarfile.SYMTYPE, blob.target
                 archive.addfile(member)
@@ -94,13 +114,18 @@ def _beside(path: str, relative: str) -> str:
 
 
 class _Cursor:
-    """A file over bytes. `BytesIO` would copy those that are mapped."""
+    """A blob as a file. It reads ahead, since each read of a blob may open a file."""
 
-    def __init__(self, content: Bytes) -> None:
-        self.content, self.position = memoryview(content), 0
+    def __init__(self, blob: Blob) -> None:
+        self.blob, self.position = blob, 0
+        self._start, self._ahead = 0, memoryview(b"")
 
     def read(self, count: int = -1, /) -> bytes:
-        data = self.content[self.position :][: None if count < 0 else count]
+        count = self.blob.size if count < 0 else count
+        if not 0 <= self.position - self._start <= len(self._ahead) - count:
+            self._start = self.position
+            self._ahead = memoryview(self.blob.read(self.position, max(count, _READ_AHEAD)))
+        data = self._ahead[self.position - self._start :][:count]
         self.position += len(data)
         return bytes(data)
 
@@ -134,43 +159,39 @@ class _Guarded:
 
 
 def _members(blob: Blob) -> dict[str, Blob]:
-    gzipped, content = blob.head(2) == _GZIP_MAGIC, blob.read()
-    cursor: Any = _Cursor(content)
+    gzipped = blob.head(2) == _GZIP_MAGIC
+    cursor: Any = _Cursor(blob)
     stream: Any = _Guarded(gzip.GzipFile(fileobj=cursor) if gzipped else cursor)
-    places: dict[str, tuple[int, int]] = {}
+    places: dict[str, tuple[bool, int, int]] = {}
     links: dict[str, str] = {}
     # Unpacked weights wait in an unnamed file, so that only those in use take memory.
-    with tempfile.SpooledTemporaryFile(SMALLEST_MAPPED) as spool:
-        for path, member in _checked(blob.name, stream):
+    with tempfile.SpooledTemporaryFile(_MOST_UNPACKED_IN_MEMORY) as spool:
+        for path, member, archive in _checked(blob.name, stream):
             links.pop(path, None)
             if member.issym() or member.islnk():
                 links[path] = _beside(path if member.issym() else "", member.linkname)
-            elif not gzipped:
-                places[path] = member.offset_data, member.size
+            elif not gzipped and not member.issparse():
+                places[path] = False, member.offset_data, member.size
             else:
                 spool.write(bytes(-spool.tell() % _ALIGNMENT))
-                places[path] = spool.tell(), member.size
-                for start in range(0, member.size, CHUNK):
-                    spool.write(stream.read(min(CHUNK, member.size - start)))
-                    if not stream.last_read:
-                        raise EOFError(f"it ends within {path}")
+                places[path] = True, spool.tell(), member.size
+                shutil.copyfileobj(archive.extractfile(member), spool, CHUNK)
         if gzipped:
             stream.read(CHUNK)  # gzip compares its checksum on reaching the end
-            content = _contents(spool)
+        unpacked = Blob(blob.name, _contents(spool))
     for path, target in links.items():
         for _ in range(_MOST_LINKS_IN_A_ROW):
             target = links.get(target, target)
         if target in links or target not in places:
             raise Error(f"the link '{path}' points outside the archive's files", "path")
         places[path] = places[target]
-    view = memoryview(content)
     return {
-        path: Blob(f"{blob.name}/{path}", view[start : start + size])
-        for path, (start, size) in places.items()
+        path: (unpacked if is_unpacked else blob).part(f"{blob.name}/{path}", start, size)
+        for path, (is_unpacked, start, size) in places.items()
     }
 
 
-def _checked(place: str, stream: Any) -> Iterator[tuple[str, tarfile.TarInfo]]:
+def _checked(place: str, stream: Any) -> Iterator[tuple[str, tarfile.TarInfo, Any]]:
     """The members that count, each refused on its header if it passes a limit."""
     allowed, total = current_limits(), 0
     with tarfile.open(fileobj=stream, mode="r:", encoding="utf-8") as archive:
@@ -186,9 +207,9 @@ def _checked(place: str, stream: Any) -> Iterator[tuple[str, tarfile.TarInfo]]:
             if member.isdir() or not path or any(map(is_litter, path.split("/"))):
                 continue
             is_link = member.issym() or member.islnk()
-            if member.issparse() or member.size < 0 or not (member.isreg() or is_link):
+            if member.size < 0 or not (member.isreg() or is_link):
                 raise Error(f"the member '{path}' is not a plain file", "archive")
-            yield path, member
+            yield path, member, archive
     # `tarfile` takes a damaged or missing header for the end, and would lose the files after it.
     if stream.last_read != bytes(tarfile.BLOCKSIZE):
         raise EOFError("it is cut short or damaged")
@@ -197,6 +218,6 @@ def _checked(place: str, stream: Any) -> Iterator[tuple[str, tarfile.TarInfo]]:
 def _contents(spool: IO[bytes]) -> Bytes:
     size = spool.tell()
     spool.seek(0)
-    if size <= SMALLEST_MAPPED:
+    if size <= _MOST_UNPACKED_IN_MEMORY:
         return spool.read()
     return memoryview(mmap.mmap(spool.fileno(), 0, access=mmap.ACCESS_READ))

@@ -2,7 +2,7 @@
 
 import struct
 from collections.abc import Callable
-from math import prod
+from math import inf, prod
 
 import numpy as np
 from attrs import frozen
@@ -63,6 +63,7 @@ FORMATS = {
 
 HEADER_SIZE = 128
 _HEADER = struct.Struct("<2sBBII8IIHHI")
+_RANGE = struct.Struct("<ff")
 _MAGIC = b"\x4e\xef"
 _HIGHEST_RANK = 8
 FLOAT, UNSIGNED, QUANTIZED_UNSIGNED, QUANTIZED_SIGNED, SIGNED, LOGICAL = range(6)
@@ -79,6 +80,8 @@ class Weight:
     bits: int
     item_type: int
     block_format: BlockFormat | None = None
+    range: tuple[float, float] | None = None
+    """The `min` and `max` in the header of a quantized file, which NNEF has deprecated."""
 
     @property
     def is_quantized(self) -> bool:
@@ -96,6 +99,12 @@ class Weight:
             return _checked(blob, head)
         except Error as error:
             raise Error(error.message, "weights", path=blob.name) from None
+
+    def dequantized(self) -> Array:
+        """The numbers that the codes stand for, by the range in the header."""
+        assert self.range is not None
+        low, high = self.range
+        return (self.read() / (2.0**self.bits - 1) * (high - low) + low).astype(FLOAT32)
 
     def read(self) -> Array:
         """The items. The array is read-only, and may be a view of the file."""
@@ -158,7 +167,11 @@ def _checked(blob: Blob, head: bytes) -> Weight:
     if blob.size - HEADER_SIZE != length:
         held = blob.size - HEADER_SIZE
         raise Error(f"the header gives {length:,} bytes of data, but the file holds {held:,}")
-    return Weight(blob, shape, dtype, bits, item_type, block_format)
+    low, high = _RANGE.unpack_from(head, _HEADER.size - 4)
+    has_range = item_type == QUANTIZED_UNSIGNED and -inf < low < high < inf
+    return Weight(
+        blob, shape, dtype, bits, item_type, block_format, (low, high) if has_range else None
+    )
 
 
 def _dtype(item_type: int, vendor: int, bits: int, signed: bool) -> DType:
@@ -177,11 +190,12 @@ def _dtype(item_type: int, vendor: int, bits: int, signed: bool) -> DType:
 
 
 def _unpack(data: Bytes, count: int, bits: int, dtype: DType) -> Array:
-    """Items of an odd width, from a stream of bits in which the highest comes first."""
+    """Items of an odd width. An item's lowest byte comes first, and a byte's highest bit."""
     stream = np.unpackbits(np.frombuffer(data, np.uint8), count=count * bits)
     if dtype == BOOL:
         return stream.view(BOOL)
     rows = stream.reshape(count, bits)
+    rows = np.concatenate([rows[:, low : low + 8] for low in range(0, bits, 8)][::-1], axis=1)
     wide = np.zeros((count, 8 * dtype.itemsize), np.uint8)
     if dtype.kind == "i":
         wide[:] = rows[:, :1]

@@ -18,7 +18,7 @@ from nnefkit.nnef.operation import Nested, Operation
 from nnefkit.nnef.values import Tensor, Value, literal_fact
 from nnefkit.registry.declaration import primitive
 from nnefkit.registry.graph_quant.wrappers import Quantized
-from nnefkit.registry.standard.quantization import QUANTIZERS, Quantizer
+from nnefkit.registry.standard.quantization import QUANTIZERS, Quantizer, code_range
 from nnefkit.registry.standard.sources import Cast, Constant, Copy, Variable
 
 
@@ -46,6 +46,7 @@ class Rounded(Quantized):
             codes = g.apply(op.changed(generic="integer", holds_codes=False))
             codes = g.apply(Cast(dialect=g.dialect, generic="scalar"), codes)
             quantizer, ranges = _quantizer(g, entry, codes)
+            _require_codes_fit(op, quantizer)
             return [quantizer.decode(g, codes, *ranges)]
         results = list(g.apply_all(op, *map_operands(lambda t: _as_read(g, t), operands)))
         for index, entry in enumerate(self.entries):
@@ -83,14 +84,23 @@ def _as_read(g: Builder, tensor: Tensor) -> Tensor:
 
 
 def _rounded(g: Builder, tensor: Tensor, entry: QuantEntry) -> Tensor:
+    if entry.body:
+        copies = {entry.body.inputs[0]: tensor}
+        g.inline(entry.body.nodes, copies)
+        return copies[entry.body.outputs[0]]
     quantizer, ranges = _quantizer(g, entry, tensor)
     return g.apply(quantizer, tensor, *ranges)
 
 
 def _quantizer(g: Builder, entry: QuantEntry, tensor: Tensor) -> tuple[Quantizer, list[Tensor]]:
     """The operation that an entry names, and its operands after the first."""
+    if entry.body:
+        message = f"the fragment {entry.algorithm} does not say what stored codes stand for"
+        raise Error(message, "unsupported")
     if entry.algorithm not in QUANTIZERS:
-        message = f"an entry uses one of {', '.join(QUANTIZERS)}, not '{entry.algorithm}'"
+        message = (
+            f"an entry names a fragment or one of {', '.join(QUANTIZERS)}, not '{entry.algorithm}'"
+        )
         raise misspelt(message, "unsupported", entry.algorithm, QUANTIZERS)
     require(tensor.fact.dtype.kind == "f", f"only scalars are quantized, not {tensor.fact}", "type")
     family = QUANTIZERS[entry.algorithm]
@@ -115,3 +125,16 @@ def _tensor_if_array(g: Builder, value: Value) -> Value:
     return g.apply(
         Constant(dialect=g.dialect, generic=fact.type_name, shape=fact.shape, value=items)
     )
+
+
+def _require_codes_fit(variable: Variable, quantizer: Quantizer) -> None:
+    """The items are read only if the file's own width could hold one that does not fit."""
+    weight, (lowest, highest) = variable.weight, quantizer.codes()
+    assert weight is not None
+    least, most = code_range(weight.bits, weight.dtype.kind == "i", symmetric=False)
+    if least < lowest or most > highest:
+        codes = weight.read()
+        for code in (int(codes.min()), int(codes.max())) if codes.size else ():
+            if not lowest <= code <= highest:
+                message = f"{weight.blob.name} holds the code {code}, but its entry has"
+                raise Error(f"{message} only those from {lowest} to {highest}", "weights")

@@ -30,6 +30,11 @@ class Quantizer(Primitive):
             if shapes_differ(broadcast(x.shape, tensor.fact.shape), x.shape):
                 raise Error(f"'{name}' is {tensor.fact}, which does not broadcast to {x}", "shape")
 
+    def codes(self) -> tuple[int, int]:
+        """The lowest and the highest code."""
+        signed, symmetric = (getattr(self, name, False) for name in ("signed", "symmetric"))
+        return code_range(self.bits, signed, symmetric)
+
     def decode(self, g: Builder, codes: Tensor, *ranges: Tensor) -> Tensor:
         """The numbers that stored codes, given as floats, stand for."""
         raise Error(f"the specification does not say how {self.name} is stored", "unsupported")
@@ -50,12 +55,12 @@ class MinMaxLinearQuantize(Quantizer):
 
     def decode(self, g: Builder, codes: Tensor, *ranges: Tensor) -> Tensor:
         low, high = ranges
-        lowest, _ = code_range(self.bits, self.signed, self.symmetric)
+        lowest, _ = self.codes()
         level = g.apply(SUB, codes, float(lowest)) if lowest else codes
         return self._value_of(g, level, low, g.apply(SUB, high, low))
 
     def _steps(self) -> float:
-        lowest, highest = code_range(self.bits, self.signed, self.symmetric)
+        lowest, highest = self.codes()
         require(lowest < highest, "one signed, symmetric bit leaves a single level")
         return float(highest - lowest)
 
@@ -86,7 +91,7 @@ class ZeroPointLinearQuantize(Quantizer):
 
     def expand(self, g: Builder, x: Tensor, zero_point: IntegerTensor, scale: Tensor) -> Tensor:
         self.require_operands(x.fact, zero_point=zero_point, scale=scale)
-        lowest, highest = code_range(self.bits, self.signed, self.symmetric)
+        lowest, highest = self.codes()
         zero = _as_scalar(g, zero_point)
         unbounded = g.apply(ADD, g.apply(ROUND, g.apply(DIV, x, scale)), zero)
         codes = g.apply(Clamp(), unbounded, float(lowest), float(highest))
@@ -112,7 +117,7 @@ class LogarithmicQuantize(Quantizer):
 
     def expand(self, g: Builder, x: Tensor, max: Tensor) -> Tensor:
         self.require_operands(x.fact, max=max)
-        _, steps = code_range(self.bits, signed=False, symmetric=False)
+        _, steps = self.codes()
         top = g.apply(CEIL, g.apply(LOG2, max))
         exponent = g.apply(LOG2, g.apply(ABS, x))
         exponent = g.apply(Clamp(), exponent, g.apply(SUB, top, float(steps)), top)

@@ -9,6 +9,7 @@ from nnefkit.nnef import dims
 from nnefkit.nnef.builder import Builder
 from nnefkit.nnef.dims import Shape
 from nnefkit.nnef.facts import Array, Fact, require_float, require_room, widened
+from nnefkit.nnef.library import Call
 from nnefkit.nnef.values import Tensor
 from nnefkit.registry.declaration import Primitive, primitive
 from nnefkit.registry.registry import Entry
@@ -91,6 +92,14 @@ class AreaDownsample(Resizing):
 @primitive("nearest_upsample")
 class NearestUpsample(Resizing):
     """Each item repeated `factor` times."""
+
+    @classmethod
+    def fields_from(cls, call: Call) -> dict[str, Any]:
+        factor, rank = call.arguments["factor"], call.arguments["input"].fact.rank
+        # tract aligns the factors with the last axes, however many there are.
+        whole = (*[1] * (rank - len(factor)), *factor)
+        is_spatial = whole[:2] == (1, 1) and not call.dialect.checks_types
+        return {"factor": whole[2:] if is_spatial else factor}
 
     def infer(self, input: Fact) -> Fact:
         return input.with_shape(self.scaled_up(input))

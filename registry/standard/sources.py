@@ -93,7 +93,7 @@ class Variable(Source):
         may_change = Update.name in call.surroundings.callees
         op = cls(**cls.fields_from(call), weight=weight, may_change=may_change)
         wants_floats = op.generic == "scalar" and not op.dialect.quantizes_to_codes
-        if weight and wants_floats and weight.dtype.kind in "iu":
+        if weight and wants_floats and weight.dtype.kind in "iu" and not weight.range:
             op = op.changed(holds_codes=call.surroundings.has_entry())
             if weight.is_quantized and not op.holds_codes:
                 raise op._no_entry()
@@ -133,7 +133,14 @@ class Variable(Source):
             )
         if self.holds_codes:
             raise self._no_entry()
+        if self._is_dequantized(self.weight):
+            return self.weight.dequantized()
         return self.weight.read().reshape(self.shape).astype(self._dtype(self.weight), copy=False)
+
+    def _is_dequantized(self, weight: Weight) -> bool:
+        return (
+            bool(weight.range) and self.generic == "scalar" and not self.dialect.file_decides_type
+        )
 
     def _no_entry(self) -> Error:
         message = f"'{self.label}' holds quantized codes, so its name needs an entry in graph.quant"
@@ -144,7 +151,7 @@ class Variable(Source):
         if self.dialect.file_decides_type:
             return weight.dtype
         stored, declared = Fact(weight.dtype, ()).type_name, self.dialect.dtype(self.generic)
-        if stored != self.generic and not self.holds_codes:
+        if stored != self.generic and not (self.holds_codes or self._is_dequantized(weight)):
             message = f"{weight.blob.name} holds {weight.dtype} items, not <{self.generic}> ones"
             raise Error(message, "weights")
         if self.generic == "integer" and not np.can_cast(weight.dtype, declared):

@@ -115,11 +115,42 @@ def test_no_label_reaches_outside(tmp_path, label):
     assert caught.value.line == 5
 
 
-def test_a_linked_subfolder_is_not_followed(tmp_path):
-    folder(tmp_path / "elsewhere", {"w.dat": WEIGHT})
-    (folder(tmp_path / "m", {"graph.nnef": TEXT.encode()}) / "layer").symlink_to("../elsewhere")
-    with pytest.raises(nnefkit.Error, match="missing"):
-        assert_works(tmp_path / "m")
+def test_only_valid_weights_are_read_behind_a_linked_folder(tmp_path):
+    folder(tmp_path / "elsewhere", {"w.dat": WEIGHT, "secret.dat": b"secret", "notes": b"secret"})
+    model = folder(tmp_path / "m", {"graph.nnef": TEXT.encode()})
+    (model / "layer").symlink_to("../elsewhere")
+    assert_works(model)
+    nnefkit.load(model).save(model)
+    nnefkit.load(model).save(tmp_path / "m.tar")
+    assert_works(tmp_path / "m.tar")
+    assert b"secret" not in (tmp_path / "m.tar").read_bytes()
+
+
+def test_weights_behind_a_broken_link_are_not_taken_for_absent(tmp_path):
+    (folder(tmp_path / "m", {"graph.nnef": TEXT.encode()}) / "layer").symlink_to("../gone")
+    with pytest.raises(nnefkit.Error, match="behind this link"):
+        nnefkit.diff(tmp_path / "m", tmp_path / "m")
+
+
+@pytest.mark.parametrize("name", ["graph.quant", "graph.nnef"])
+def test_a_link_shows_nothing_of_a_foreign_file(tmp_path, name):
+    (tmp_path / "outside").write_text("secret = 1")
+    model = folder(tmp_path / "m", {"graph.nnef": TEXT.encode(), "layer/w.dat": WEIGHT})
+    (model / name).unlink(missing_ok=True)
+    (model / name).symlink_to("../outside")
+    for path in (model, model / "graph.nnef"):
+        (diagnostic,) = nnefkit.check(path)
+        assert diagnostic.code == "file" and "secret" not in str(diagnostic)
+
+
+def test_files_beside_the_model_in_an_archive_travel_with_it(tmp_path):
+    files = {"m/graph.nnef": TEXT.encode(), "m/layer/w.dat": WEIGHT}
+    folder(tmp_path / "pack", files | {"README.md": b"notes", "graph.quant": b"not the model's"})
+    with tarfile.open(tmp_path / "pack.tgz", "w:gz") as archive:
+        archive.add(tmp_path / "pack", ".")
+    nnefkit.load(tmp_path / "pack.tgz").save(tmp_path / "out")
+    assert_works(tmp_path / "out")
+    assert (tmp_path / "out/README.md").read_bytes() == b"notes"
 
 
 def test_a_pipe_in_the_folder_is_never_opened(tmp_path):

@@ -6,6 +6,7 @@ import itertools
 import os
 import signal
 import tarfile
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -43,7 +44,7 @@ def fail_at(number, fault, patch):
     for name in STEPS:
         patch.setattr(os, name, failing(getattr(os, name)))
     patch.setattr(builtins, "open", failing(open))
-    patch.setattr(save, "_exchange", failing(save._exchange))
+    patch.setattr(save, "exchange", failing(save.exchange))
     return steps
 
 
@@ -98,7 +99,7 @@ def test_a_full_disk_at_any_step_leaves_one_whole_version(tmp_path, target, chan
             except nnefkit.Error as error:
                 saved, refusals = False, refusals + 1
                 assert "No space" in error.message
-        assert result(path) in ([30] if saved else [3, 30])
+        assert result(path) == (30 if saved else 3)
         if next(steps) <= number:
             break
     assert refusals
@@ -114,7 +115,7 @@ def test_a_full_disk_leaves_the_old_arrays(tmp_path, monkeypatch):
 
 
 def test_where_folders_cannot_be_swapped_saving_still_works(tmp_path, monkeypatch):
-    monkeypatch.setattr(save, "_exchange", lambda a, b: False)
+    monkeypatch.setattr(save, "exchange", lambda a, b: False)
     model_with(a=1, b=2).save(tmp_path / "m")
     model_with(a=10, c=20).save(tmp_path / "m")
     assert result(tmp_path / "m") == 30
@@ -160,10 +161,15 @@ def test_a_linked_subfolder_is_not_written_into(tmp_path):
     assert not os.listdir(tmp_path / "elsewhere")
 
 
-def test_labels_that_differ_in_case_alone_are_refused(tmp_path):
+def test_labels_that_differ_in_case_alone_are_refused_only_where_case_is_ignored(
+    tmp_path, monkeypatch
+):
+    monkeypatch.setattr(save, "_ignores_case", lambda staged: True)
     with pytest.raises(nnefkit.Error, match="letter case"):
         model_with(a=1, A=2).save(tmp_path / "m")
     assert not os.listdir(tmp_path)
+    model_with(a=1, A=2).save(tmp_path / "m.tar")
+    assert result(tmp_path / "m.tar") == 3
 
 
 @pytest.mark.parametrize("suffix", [".tar", ".tgz", ".tar.gz"])
@@ -203,3 +209,68 @@ def test_a_label_may_change_its_letter_case(tmp_path):
     model_with(a=1, b=2).save(tmp_path)
     model_with(A=1, b=2).save(tmp_path)
     assert sorted(os.listdir(tmp_path / "w")) == ["A.dat", "b.dat"] and result(tmp_path) == 3
+
+
+@pytest.mark.parametrize("change", NEW_MODELS)
+def test_without_a_swap_a_failed_save_still_leaves_the_old_model(tmp_path, change):
+    for number in itertools.count(1):
+        path = tmp_path / str(number)
+        model_with(a=1, b=2).save(path)
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(save, "exchange", lambda a, b: False)
+            steps, expected = fail_at(number, fill_disk, patch), 30
+            try:
+                model_with(**NEW_MODELS[change]).save(path)
+            except nnefkit.Error:
+                expected = 3
+        assert result(path) == expected
+        if next(steps) <= number:
+            break
+
+
+def test_saves_at_once_leave_one_whole_model(tmp_path):
+    models = [model_with(a=n, b=10 * n) for n in range(1, 9)]
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(lambda model: model.save(tmp_path / "m"), models * 3))
+    assert result(tmp_path / "m") % 11 == 0 and os.listdir(tmp_path) == ["m"]
+
+
+def test_no_file_is_replaced_in_a_folder_without_a_model(tmp_path):
+    (tmp_path / "w").mkdir()
+    (tmp_path / "w/a.dat").write_text("mine")
+    with pytest.raises(nnefkit.Error, match="holds no model"):
+        model_with(a=1, b=2).save(tmp_path)
+    assert (tmp_path / "w/a.dat").read_text() == "mine"
+
+
+@pytest.mark.parametrize("target", ["copy", "out/copy.tgz"])
+def test_a_target_inside_the_source_is_not_packed_into_itself(tmp_path, target):
+    model_with(a=1, b=2).save(tmp_path / "m")
+    for _ in range(2):
+        nnefkit.load(tmp_path / "m").save(tmp_path / "m" / target)
+    saved = nnefkit.load(tmp_path / "m" / target).text.files.blobs
+    assert sorted(saved) == ["graph.nnef", "w/a.dat", "w/b.dat"]
+
+
+@pytest.mark.parametrize("name", ["m.zip", "m.tar.xz", "m.GZ"])
+def test_an_archive_of_another_kind_is_refused(tmp_path, name):
+    with pytest.raises(nnefkit.Error, match="an archive cannot be"):
+        model_with(a=1, b=2).save(tmp_path / name)
+
+
+@pytest.mark.parametrize("target", ["m", "m.tgz"])
+def test_a_model_reloads_in_the_dialect_that_it_had(tmp_path, target):
+    plain = model_with(a=1, b=2)
+    as_tract = nnefkit.loads(plain.dumps(), dialect="tract")
+    for model in (as_tract, plain, as_tract.edit().rename(a="c").finish()):
+        model.save(tmp_path / target)
+        again = nnefkit.load(tmp_path / target)
+        assert (again.dialect, again.dumps()) == (model.dialect, model.dumps())
+
+
+@pytest.mark.skipif(not os.path.isdir("/dev/fd"), reason="descriptors cannot be counted")
+def test_weights_hold_no_descriptors(tmp_path):
+    body = "y = variable(shape = [300000], label = 'w');"
+    model_of(body, {}, tensors={"w": np.ones(300000, np.float32)}).save(tmp_path / "m")
+    before, model = len(os.listdir("/dev/fd")), nnefkit.load(tmp_path / "m")
+    assert model.run({})["y"].sum() == 300000 and len(os.listdir("/dev/fd")) == before

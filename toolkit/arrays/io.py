@@ -14,8 +14,8 @@ from nnefkit.grammar.limits import current_limits, past_limit
 from nnefkit.nnef import dims
 from nnefkit.nnef.facts import Array
 from nnefkit.nnef.files import is_litter, refuse_foreign
+from nnefkit.nnef.files.atomic import replacing
 from nnefkit.nnef.files.folders import StrPath, read_file
-from nnefkit.nnef.files.save import replacing
 from nnefkit.nnef.files.tensor_file import Weight, encode
 
 _NO_NAME = {"", "arr_0"}

@@ -17,7 +17,7 @@ from nnefkit.nnef.dialect import dialect_named, dialect_of
 from nnefkit.nnef.files import GRAPH, QUANT, THEIRS_SUFFIX, Files, decode
 from nnefkit.nnef.files.folders import StrPath, read_files
 from nnefkit.nnef.index import Resolution
-from nnefkit.nnef.text_model import TextModel
+from nnefkit.nnef.text_model import TextModel, detect_dialect
 from nnefkit.registry.catalogue import Catalogue
 from nnefkit.registry.registry import Registry
 
@@ -79,7 +79,11 @@ def analyse(
     """Check a text, saved or not, in place of the graph among `files`. No error in it raises."""
     with building_trees():
         document, found = _parse(source)
-        library = Catalogue(dialect or dialect_of(document), registries)
+        try:
+            dialect = dialect or detect_dialect(document, files)
+        except Error as error:
+            dialect, found = dialect_of(document), [*found, error.diagnostic]
+        library = Catalogue(dialect, registries)
         model = TextModel(document, files or Files("", {}), library)
         found += _read_quantization(model) + _unresolved(model.files)
         elaboration = elaborate(model, "required" if weights and files else "ignored")

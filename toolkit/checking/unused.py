@@ -25,8 +25,9 @@ def warnings(
     if model.document.graph is None or not _HIDES_USES.isdisjoint(errors):
         return
     reached = {id(resolution) for resolution in model.index.used_resolutions}
+    for_entries = model.fragments_for_entries()
     for resolution in model.index.resolutions:
-        if id(resolution) in reached:
+        if id(resolution) in reached or resolution.owner.name.name in for_entries:
             yield from _tensors(model, resolution)
         else:
             name = resolution.owner.name

@@ -10,7 +10,7 @@ from importlib import import_module
 import click
 
 from nnefkit.grammar.errors import Error
-from nnefkit.grammar.limits import deep_recursion
+from nnefkit.grammar.limits import deep_recursion, out_of_memory
 
 COMMANDS = (
     "check",
@@ -71,6 +71,9 @@ def main() -> None:
         status = nnefkit.main(prog_name="nnefkit", standalone_mode=False)
     except Error as error:
         click.echo(str(error), err=True)
+        status = 1
+    except MemoryError as error:
+        click.echo(str(out_of_memory(error)), err=True)
         status = 1
     except click.ClickException as error:
         error.show()

@@ -16,8 +16,8 @@ from nnefkit.grammar.source import Source
 from nnefkit.nnef.blobs import Blob, FileBlob, file_error
 from nnefkit.nnef.files import GRAPH, QUANT, decode, encode
 from nnefkit.nnef.files.archives import is_archive
+from nnefkit.nnef.files.atomic import replace_file
 from nnefkit.nnef.files.folders import read_file, read_folder
-from nnefkit.nnef.files.save import replace_file
 
 STANDARD_INPUT = "-"
 _STARTS_WITH_ENTRY = re.compile(r"""\ufeff?(?:\s|#[^\r\n]*+)*+i?["']""")

@@ -8,7 +8,7 @@ from nnefkit.git.command import git, top_folder
 from nnefkit.grammar.errors import Error
 from nnefkit.nnef.blobs import file_error
 from nnefkit.nnef.files.archives import ARCHIVE_SUFFIXES
-from nnefkit.nnef.files.save import replace_file
+from nnefkit.nnef.files.atomic import replace_file
 
 DRIVER = "nnef"
 # Git already takes a tensor file as a whole when it merges.

@@ -201,7 +201,9 @@ class Outline:
         files = self.model.files
         try:
             found = files.tensor_path(label)
-        except Error:
+        except Error as error:
+            if error.file:  # it may be there, but cannot be read
+                raise
             return None
         path = found or loose_name(label_path(label))
         if path not in self.stored:
