@@ -20,7 +20,7 @@ FRAMES_PER_LEVEL = 30
 
 @frozen
 class Limits:
-    text_bytes: int = 48 << 20
+    text_bytes: int = 32 << 20
     nesting: int = 200
     recursion: int = 500
     expansion: int = 100_000
