@@ -21,7 +21,7 @@ _UNEVALUATED = {
 _TAKEN_AS_TENSORS = ("shape", "repeats", "begin", "end")
 _ARRAY_RESULTS = ("unstack", "split", "copy_n")
 # What tract's standard fragments are made of.
-_PARTS = (
+FRAGMENT_PARTS = (
     *("add", "sub", "mul", "div", "pow", "lt", "select", "min", "max", "exp", "log", "abs", "sqr"),
     *("sqrt", "box", "avg_pool", "max_pool_with_index", "conv", "deconv", "matmul", "sum_reduce"),
     *("mean_reduce", "local_mean_normalization", "local_variance_normalization"),
@@ -44,7 +44,7 @@ class TractReader(Reader):
 
     def to_fragment(self, fragment: syntax.Fragment) -> Iterator[Incompatibility]:
         name = fragment.name.name
-        if fragment.body and name in _PARTS:
+        if fragment.body and name in FRAGMENT_PARTS:
             capture = f"tract's own operations would use this '{name}' too"
             yield Incompatibility(capture, fragment.name, even_unused=True)
         for parameter in (*fragment.parameters, *fragment.results):
