@@ -78,6 +78,10 @@ class Operation:
         """The cost of one run. None stands for that of the expansion, or for 0 without one."""
         return None
 
+    def indexed_axis(self) -> int | None:
+        """The axis of the first operand along which the second operand's items are indices."""
+        return None
+
     def mixed_axes(self) -> Sequence[int] | None:
         """The axes of the first operand across which it combines items; None if it does not say.
 

@@ -129,6 +129,9 @@ class Gather(Primitive):
     def run_on_dims(self, input: Array, indices: Array) -> Array | None:
         return None if indices.dtype == object else self.run(input, indices)
 
+    def indexed_axis(self) -> int:
+        return self.axis
+
     def lowest_index(self, extent: int) -> int:
         return 0
 

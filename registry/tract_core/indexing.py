@@ -95,6 +95,9 @@ class TractGather(Gathering):
         require(converts, f"it cannot make {self.datum_type} items of {input}", "type")
         return wanted.with_shape(shape)
 
+    def indexed_axis(self) -> int:
+        return self.axis
+
     def run(self, input: Array, indices: Array) -> Array:
         taken = input.take(_checked(indices, input.shape[self.axis]), self.axis)
         if self.datum_type and input.dtype.kind == "f":
@@ -111,6 +114,9 @@ class GatherElements(Gathering):
     def infer(self, input: AnyFact, indices: IntegerFact) -> AnyFact:
         _check_elements(input, indices, self.axis)
         return input.with_shape(indices.shape)
+
+    def indexed_axis(self) -> int:
+        return self.axis
 
     def run(self, input: Array, indices: Array) -> Array:
         return input[_element_index(input, indices, self.axis)]
