@@ -27,7 +27,7 @@ class Unfetched(Blob):
         remote = "origin" if "origin" in remotes or not remotes else remotes[0]
         return f"run 'git lfs fetch --exclude= {shlex.quote(remote)} {self._commit()}'"
 
-    def read(self) -> Bytes:
+    def read(self, start: int = 0, count: int | None = None) -> Bytes:
         message = f"this is a Git LFS pointer to a file that the clone lacks; {self.advice()}"
         raise Error(message, "foreign-file", path=self.name)
 

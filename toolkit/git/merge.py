@@ -17,7 +17,8 @@ from nnefkit.grammar.errors import Diagnostic, Error
 from nnefkit.nnef.blobs import Blob, LinkBlob, file_error
 from nnefkit.nnef.files import GRAPH, THEIRS_SUFFIX, Files, decode
 from nnefkit.nnef.files.archives import is_archive, read_archive, write_archive
-from nnefkit.nnef.files.save import replace_file, replacing, save_files
+from nnefkit.nnef.files.atomic import replace_file, replacing
+from nnefkit.nnef.files.save import save_files
 
 Side = Literal["ours", "theirs"]
 _MARKER = re.compile(rb"^<{7} ours\r?$", re.MULTILINE)

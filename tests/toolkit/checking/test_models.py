@@ -45,9 +45,15 @@ def test_only_the_headers_of_weights_are_read(tmp_path, monkeypatch):
     model_of(f"{WEIGHT} y = add(x, w);", X, tensors={"layer/w": floats(2, 3)}).save(tmp_path)
     read = []
     original = FileBlob.read
-    monkeypatch.setattr(FileBlob, "read", lambda blob: read.append(blob.name) or original(blob))
+
+    def noting(blob, *stretch):
+        content = original(blob, *stretch)
+        read.append((blob.path.name, len(content)))
+        return content
+
+    monkeypatch.setattr(FileBlob, "read", noting)
     assert codes(tmp_path) == []
-    assert set(read) == {str(tmp_path / "graph.nnef")}
+    assert {entry for entry in read if entry[0] != "graph.nnef"} == {("w.dat", 128)}
 
 
 def test_a_missing_weight_hides_no_other_error():
