@@ -64,6 +64,7 @@ def _models_of(paths: Iterable[str], ignore_unknown: bool) -> Iterator[str]:
     owners = owners_on_disk()
     for path in paths:
         if path.lower().endswith(".dat") and not os.path.isdir(path):
-            yield from map(str, owners.of(PurePath(path)) or ([] if ignore_unknown else [path]))
+            models = [str(model) for model in owners.of(PurePath(path))]
+            yield from models or ([] if ignore_unknown else [path])
         else:
             yield path.removesuffix(QUANT) + GRAPH if os.path.basename(path) == QUANT else path
