@@ -1,5 +1,6 @@
 """Brings a call's arguments to one form, however they were spelt."""
 
+import re
 from collections.abc import Sequence
 
 from attrs import evolve
@@ -9,10 +10,12 @@ from nnefkit.nnef.signatures import Parameter, Signature, Type
 from nnefkit.nnef.values import Value
 from nnefkit.outline.steps import Argument
 from nnefkit.registry.tract_core.scan import position_of
+from nnefkit.registry.tract_core.types import datum_type, full_type_name
 
 Given = Sequence[tuple[str | None, Value]]
 # For these, an empty array stands for a 1 on every axis.
 _ONES_BY_DEFAULT = ("stride", "dilation")
+_NAMES_A_TYPE = re.compile(r"to|acc|output|\w+_(type|dt)")
 _SCAN_INPUTS = ("scan", "full", "state")
 
 
@@ -72,8 +75,18 @@ def simplify(
         value = _typed(argument.value, parameter.type) if loose else argument.value
         if built_in and _is_all_ones(value, parameter):
             argument.text = "[]"
+        elif built_in and type(value) is str and _NAMES_A_TYPE.fullmatch(name):
+            argument.text = repr(canonical_type(value))
         elif value is not argument.value:
             argument.text = repr(value)
+
+
+def canonical_type(name: str) -> str:
+    """tract reads `I64` as `i64`. What is no type stays as it is."""
+    try:
+        return full_type_name(datum_type(name))
+    except Error:
+        return name
 
 
 def tie_scan(arguments: dict[str, Argument], body: Signature) -> bool:

@@ -11,6 +11,7 @@ from nnefkit.grammar.limits import current_limits, deep_recursion, past_limit
 from nnefkit.grammar.source import Source, Span
 from nnefkit.nnef.blobs import LinkBlob
 from nnefkit.nnef.deserializer.model import submodel_files
+from nnefkit.nnef.facts import Fact
 from nnefkit.nnef.files import label_path, loose_name
 from nnefkit.nnef.files.tensor_file import Weight
 from nnefkit.nnef.library import Definition
@@ -20,8 +21,9 @@ from nnefkit.outline.arguments import Binder, Given, simplify, tie_scan
 from nnefkit.outline.statements import Reader
 from nnefkit.outline.steps import GENERIC, Argument, Body, BodyKind, Entry, Step
 from nnefkit.registry.catalogue import BUILT_IN
-from nnefkit.registry.standard.sources import Update, Variable
+from nnefkit.registry.standard.sources import External, Update, Variable
 from nnefkit.registry.tract_core.scan import Scan
+from nnefkit.registry.tract_core.types import TypedExternal, datum_type_name
 
 SUBMODEL = "tract_core_submodel"
 
@@ -69,6 +71,7 @@ class Outline:
         type_name = generic or (signature.generic_default if signature else None)
         if type_name and (step.body or not binder.deduces_type):
             step.arguments[GENERIC] = Argument.of("type", type_name, given=bool(generic))
+        self._settle_type(step)
         return step.body.assigns if step.body else name == Update.name
 
     def entries_of(self, targets: Sequence[syntax.Name]) -> tuple[Entry | None, ...]:
@@ -186,6 +189,18 @@ class Outline:
             elif stored := self._stored(label):
                 step.role, step.stored, step.label = "variable", stored, label
                 del arguments["label"]
+
+    def _settle_type(self, step: Step) -> None:
+        """Let an input's type, and a variable's, compare by what it means."""
+        arguments = step.arguments
+        if step.stored and step.stored.weight and self.dialect.file_decides_type:
+            arguments[GENERIC].text = repr(Variable.generic_default)
+        elif step.role == "input" and step.op == TypedExternal.name and "datum_type" in arguments:
+            step.stands_for, declared = External.name, arguments.pop("datum_type")
+            arguments[GENERIC] = declared
+            for type_name in syntax.TYPE_NAMES:
+                if declared.text == repr(datum_type_name(Fact(self.dialect.dtype(type_name), ()))):
+                    declared.text = repr(type_name)
 
     def _scan(self, step: Step) -> None:
         name = step.arguments["body"].value if "body" in step.arguments else None

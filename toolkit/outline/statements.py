@@ -13,7 +13,9 @@ from nnefkit.nnef.dialect import Dialect
 from nnefkit.nnef.signatures import type_of
 from nnefkit.nnef.values import Value
 from nnefkit.outline.arguments import Given
+from nnefkit.outline.dimensions import dimension_of_call, without_nested_division
 from nnefkit.outline.steps import Argument, Body, Ref, Step, refs_in
+from nnefkit.registry.standard.sources import Copy
 
 if TYPE_CHECKING:
     from nnefkit.outline.model import Outline
@@ -79,7 +81,7 @@ class Reader:
             self._name = targets[0].name if targets else ""
             value = self.value(statement.value)
             if type(value) is not Ref or value.step < first:
-                value = self._other(ASSIGNMENT, statement, value=value)
+                value = self._assignment(statement, value)
             step = steps[value.step]
             step.targets, step.place = targets, statement
             pattern = _pattern(statement.target, self.outline.dialect)
@@ -89,6 +91,16 @@ class Reader:
                 step.entries = self.outline.entries_of(targets)
             for result, target in enumerate(targets):
                 self.scope[target.name] = Ref(value.step, result)
+
+    def _assignment(self, statement: syntax.Assignment, value: Value) -> Ref:
+        """Giving a tensor a second name is the same as copying it."""
+        is_alias = type(value) is Ref and self.body.steps[value.step].is_tensor
+        if not is_alias or not isinstance(statement.target, syntax.Name):
+            return self._other(ASSIGNMENT, statement, value=value)
+        arguments = {"x": Argument.of("value", value, is_operand=True)}
+        step = Step("call", ASSIGNMENT, arguments, self._name, statement, is_tensor=True)
+        step.stands_for = Copy.name
+        return self._add(step)
 
     def _add(self, step: Step) -> Ref:
         self.body.steps.append(step)
@@ -153,7 +165,10 @@ class Reader:
         try:
             if len(operands) == 1:
                 return operators.unary(symbol, operands[0])
-            return operators.binary(symbol, operands[0], operands[1], self.outline.dialect, _spend)
+            a, b = operands
+            return without_nested_division(
+                operators.binary(symbol, a, b, self.outline.dialect, _spend)
+            )
         except Error:
             return None
 
@@ -173,9 +188,14 @@ class Reader:
         self.scope.update(hidden)
         return self._other("yield", node, loops=loops, condition=condition, item=item)
 
-    def _call(self, node: syntax.Call) -> Ref:
+    def _call(self, node: syntax.Call) -> Value:
         given = [(a.name.name if a.name else None, self._argument(a.value)) for a in node.arguments]
-        return self._invoke(node.callee.name, node.generic, given, node)
+        name = node.callee.name
+        if name not in self.outline.fragments:
+            dimension = dimension_of_call(self.outline.library, name, given)
+            if dimension is not None:
+                return dimension
+        return self._invoke(name, node.generic, given, node)
 
     def _argument(self, node: syntax.Syntax) -> Value:
         """Exporters repeat a few arrays of numbers throughout, so each is read only once."""

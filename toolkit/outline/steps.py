@@ -68,7 +68,8 @@ class Step:
 
     A nested call has no `targets`, and `name` is that of its statement. `port` tells inputs and
     outputs apart. A step that `is_tensor` means the same as an operator or a call, named or nested;
-    for others, arithmetic on plain numbers may tell those `form`s apart.
+    for others, arithmetic on plain numbers may tell those `form`s apart. `stands_for` is the
+    operation of which `op` is only another spelling.
     """
 
     role: Role
@@ -84,6 +85,11 @@ class Step:
     stored: Stored | None = None
     label: str | None = None
     entries: tuple[Entry | None, ...] = ()
+    stands_for: str = ""
+
+    @property
+    def operation(self) -> str:
+        return self.stands_for or self.op
 
     @property
     def refs(self) -> list[Ref]:
@@ -139,6 +145,15 @@ class Body:
         return found
 
     @cached_property
+    def is_constant(self) -> list[bool]:
+        """For each step, whether it is computed without any input."""
+        found: list[bool] = []
+        for step in self.steps:
+            is_port = step.role in ("input", "output")
+            found.append(not is_port and all(found[ref.step] for ref in step.refs))
+        return found
+
+    @cached_property
     def layers(self) -> list[Layer]:
         """The layer of each step. Inputs and outputs are in none."""
         statements = [
@@ -165,7 +180,7 @@ class Body:
                 pending += [ref.step for ref in reversed(self.steps[index].refs)]
         for index, step in enumerate(self.steps):
             wiring = [(numbers.get(r.step, lines[r.step]), r.result) for r in step.refs]
-            op = "" if step.calls_fragment else step.op
+            op = "" if step.calls_fragment else step.operation
             inner = (
                 step.body.digest if step.body else step.stored.fingerprint if step.stored else ""
             )

@@ -13,7 +13,7 @@ from nnefkit.nnef.dims import show
 from nnefkit.outline.steps import GENERIC, Argument, Body, Entry, Ref, Step
 from nnefkit.review.changes import Change, Difference, Kind, Place
 from nnefkit.review.match import match
-from nnefkit.review.match.cost import NONE
+from nnefkit.review.match.cost import NONE, Pair
 
 
 class Callees(Protocol):
@@ -24,18 +24,32 @@ class Callees(Protocol):
         """A change, at any depth, that sets two such bodies apart."""
 
 
+# An array with more tensors than this is not quoted anew for each one that is added or removed.
+_MOST_QUOTED = 8
+
+
 class Comparison:
     """The differences between two bodies.
 
-    `at` holds, for steps of the new body, the changes made to them or to what they read.
+    `at` holds, for steps of the new body, the changes made to them or to what they read. `sites`
+    gives the old step and the new one of each change. `weight_changes` is shared by all bodies of
+    two models, so that a pair of files is reported once however many variables read it.
     """
 
-    def __init__(self, old: Body, new: Body, callees: Callees) -> None:
+    def __init__(
+        self,
+        old: Body,
+        new: Body,
+        callees: Callees,
+        weight_changes: dict[tuple[Stored, Stored], Change],
+    ) -> None:
+        self._weight_changes = weight_changes
         self.old, self.new, self._callees = old, new, callees
         pairing = match(old, new)
         self.forward, self.backward = pairing.forward, pairing.backward
         self.changes: list[Change] = []
         self.at: dict[int, list[Change]] = {}
+        self.sites: dict[Change, Pair] = {}
         self.unseen: set[str] = set()
         """The files that both models lack."""
         self._gone: dict[int, Change] = {}
@@ -74,6 +88,7 @@ class Comparison:
         is_interface = is_port and kind not in ("quantization", "renamed")
         change = Change("interface" if is_interface else kind, **fields | details)
         self.changes.append(change)
+        self.sites[change] = a, b
         if theirs and kind != "renamed":
             self.at.setdefault(b, []).append(change)
         return change
@@ -108,7 +123,7 @@ class Comparison:
             return False
         if old and new:
             return self._callees.same_callee(old, new)
-        return mine.op == theirs.op or mine.role == "input"
+        return mine.operation == theirs.operation or mine.role == "input"
 
     def _replaced(self, a: int, b: int) -> None:
         mine, theirs = self.old.steps[a], self.new.steps[b]
@@ -161,11 +176,13 @@ class Comparison:
         spare = max(len(olds) - len(kept), len(news) - len(taken))
         if not spare or not _differ_by_at_most(kept, taken, spare):
             return "rewired"
-        difference = self._difference(before, after)
+        whole = self._difference(before, after) if len(olds + news) <= 2 * _MOST_QUOTED else None
         for ref in olds:
-            self._tell(self._gone.get(ref.step), reader, difference)
+            item = whole or Difference(argument.name, self.old.name_of(ref), None)
+            self._tell(self._gone.get(ref.step), reader, item)
         for ref in news:
-            self._tell(self._addition(ref), reader, difference)
+            item = whole or Difference(argument.name, None, self.new.name_of(ref))
+            self._tell(self._addition(ref), reader, item)
         return None if argument.is_operand else "attribute"
 
     def _is_rewired(self, before: Ref, after: Ref, reader: int, name: str) -> bool:
@@ -214,11 +231,15 @@ class Comparison:
                 arguments.append(Difference("file", mine.path, theirs.path))
         if is_unseen:
             self.unseen.add(theirs.path)
+        elif earlier := self._weight_changes.get((mine, theirs)):
+            self.at.setdefault(b, []).append(earlier)
+            arguments = [d for d in arguments if d not in earlier.arguments]
         elif not mine.holds_the_same(theirs):
             differences, values = stored_change(mine, theirs)
             arguments += [d for d in differences if d not in arguments]
         if arguments or values:
-            self._report("weights", a, b, arguments=arguments, values=values)
+            change = self._report("weights", a, b, arguments=arguments, values=values)
+            self._weight_changes.setdefault((mine, theirs), change)
 
     def _requantized(
         self, a: int, b: int, result: int, before: Entry | None, after: Entry | None
@@ -246,7 +267,7 @@ def stored_change(old: Stored, new: Stored) -> tuple[list[Difference], Distance 
 
 def _own_differences(mine: Step, theirs: Step) -> Iterator[Difference]:
     """What sets two steps of one operation apart, beside their arguments."""
-    if mine.role == "input" and mine.op != theirs.op:
+    if mine.role == "input" and mine.operation != theirs.operation:
         yield Difference("operation", mine.op, theirs.op)
     if mine.port != theirs.port:
         yield Difference("name", mine.port, theirs.port)

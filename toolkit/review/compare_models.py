@@ -1,17 +1,17 @@
 """Compares two whole models: their headings, graphs, and the fragments and submodels called."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from hashlib import sha256
 from itertools import chain
 
 from nnefkit.arrays.statistics import Stored
 from nnefkit.grammar import syntax
 from nnefkit.grammar.errors import Error
-from nnefkit.grammar.source import Span
+from nnefkit.grammar.source import Source, Span
 from nnefkit.nnef.assertions import parse_assertion
 from nnefkit.nnef.deserializer.model import properties
 from nnefkit.nnef.dialect import ASSERT_EXTENSION, REGISTRY_EXTENSION, SYMBOL_EXTENSION
-from nnefkit.nnef.files import GRAPH, QUANT, Files
+from nnefkit.nnef.files import GRAPH, QUANT, Files, loose_name
 from nnefkit.nnef.files.tensor_file import Weight
 from nnefkit.nnef.text_model import TextModel
 from nnefkit.outline.model import Outline
@@ -29,7 +29,8 @@ _MOST_NAMES_IN_A_NOTE = 6
 class Models:
     """The differences between two models.
 
-    `graphs` compares the two graphs themselves; `changes` has those of all else too.
+    `graphs` compares the two graphs themselves, and `comparisons` every pair of bodies, those
+    included. `changes` has the changes of all of them.
     """
 
     def __init__(self, old: TextModel, new: TextModel) -> None:
@@ -38,6 +39,10 @@ class Models:
         self.changes: list[Change] = []
         self.notes: list[str] = []
         self._inner: dict[tuple[Body, Body], Change | None] = {}
+        self.comparisons: dict[tuple[Body, Body], Comparison] = {}
+        self._weight_changes: dict[tuple[Stored, Stored], Change] = {}
+        self._fragment_changes: dict[tuple[Source, int, int], Change] = {}
+        self._counted: set[str] = set()
         self._unseen = 0
         self._outlines = {
             outline.graph: outline for top in (self.old, self.new) for outline in _nested(top)
@@ -75,11 +80,13 @@ class Models:
             else:
                 comparison = self._compare_fragments(old, new)
             found = chain(self.changes[first:], *comparison.at.values())
-            self._inner[old, new] = next((c for c in found if c.kind != "renamed"), None)
+            self._inner.setdefault(
+                (old, new), next((c for c in found if c.kind != "renamed"), None)
+            )
         return self._inner[old, new]
 
     def _compare(self, old: Body, new: Body) -> Comparison:
-        comparison = Comparison(old, new, self)
+        comparison = self.comparisons[old, new] = Comparison(old, new, self, self._weight_changes)
         self._unseen += len(comparison.unseen)
         return comparison
 
@@ -88,16 +95,29 @@ class Models:
         comparison = self._compare(old.graph, new.graph)
         self.changes += comparison.changes
         if old.is_indirect or new.is_indirect:
-            self._fragments_by_name(old, new)
-            self.changes += _changed_files(old.model.files, new.model.files)
+            self._fragments_by_name(old, new, old.fragments | new.fragments)
+            self.changes += _changed_files(
+                old.model.files, new.model.files, self._reported_files(old, new)
+            )
+        else:
+            self._fragments_by_name(old, new, _capturing_fragments(old, new))
         return comparison
 
     def _compare_fragments(self, old: Body, new: Body) -> Comparison:
         comparison = self._compare(old, new)
-        if comparison.changes:
+        # A fragment may be compared both as it is called and as the body of a scan.
+        key = new.source, old.heading.start, new.heading.start
+        if comparison.changes and (earlier := self._fragment_changes.get(key)):
+            known = {(c.kind, c.old_place, c.new_place) for c in earlier.changes}
+            earlier.changes += [
+                c for c in comparison.changes if (c.kind, c.old_place, c.new_place) not in known
+            ]
+            self._inner[old, new] = earlier
+        elif comparison.changes:
             places = [Place.of(Span(b.source, b.heading.start, b.heading.end)) for b in (old, new)]
             change = Change("fragment", old.name, new.name, new.kind, places[0], places[1])
-            change.changes = comparison.changes
+            change.changes = list(comparison.changes)
+            self._fragment_changes[key] = change
             self.changes.append(change)
         return comparison
 
@@ -149,11 +169,36 @@ class Models:
                 self._heading(f"property {name}", before.get(name), after.get(name))
         self._note("Properties differ", [n for n in names if not n.startswith(_BINDING_PROPERTIES)])
 
-    def _fragments_by_name(self, old: Outline, new: Outline) -> None:
+    def _reported_files(self, old: Outline, new: Outline) -> set[str]:
+        """The files whose change is known already: through a variable, or as a submodel's."""
+        mine, theirs = old.stored, new.stored
+        paths = {p for p in mine if (mine[p], theirs.get(p)) in self._weight_changes}
+        for comparison in self.comparisons.values():
+            for change, (a, b) in comparison.sites.items():
+                if change.kind in ("added", "removed"):
+                    own, other = (mine, new) if b == NONE else (theirs, old)
+                    stored = (
+                        comparison.old.steps[a] if b == NONE else comparison.new.steps[b]
+                    ).stored
+                    if (
+                        stored
+                        and own.get(stored.path) is stored
+                        and stored.path not in other.model.files.blobs
+                    ):
+                        paths.add(stored.path)
+        for label in old.submodels.keys() & new.submodels.keys():
+            if self._inner.get((old.submodels[label].graph, new.submodels[label].graph)):
+                inside = f"{loose_name(label)}/", f"{loose_name(label)}.nnef."
+                files = (*old.model.files.blobs, *new.model.files.blobs)
+                paths.update(path for path in files if path.startswith(inside))
+        return paths
+
+    def _fragments_by_name(self, old: Outline, new: Outline, names: Iterable[str]) -> None:
         """Where calls do not show which fragments they reach, all count, and so do their names."""
-        for name, fragment in (old.fragments | new.fragments).items():
+        for name in names:
             before, after = old.fragments.get(name), new.fragments.get(name)
-            if new.library.is_metadata(fragment):
+            self._counted.add(name)
+            if new.library.is_metadata(after or old.fragments[name]):
                 continue
             if before and after:
                 bodies = (outline.fragment(name, is_loop=True) for outline in (old, new))
@@ -183,7 +228,7 @@ class Models:
             self.notes.append(
                 "The external statements are in another order, which tract's inputs follow."
             )
-        called = {name for outline in (old, new) for _, name in outline.bodies}
+        called = {name for outline in (old, new) for _, name in outline.bodies} | self._counted
         unused = [
             name
             for name, fragment in (old.fragments | new.fragments).items()
@@ -218,13 +263,24 @@ def _regrown_fragments(old: syntax.Document, new: syntax.Document) -> set[str]:
     }
 
 
+def _capturing_fragments(old: Outline, new: Outline) -> list[str]:
+    """Those that only tract's standard fragments call, as its `relu` does a model's own `max`."""
+    called = {name for outline in (old, new) for _, name in outline.bodies}
+    names = [n for n in old.fragments | new.fragments if n not in called and new.library.find(n)]
+    if not names or not new.dialect.has_tract_extensions:
+        return []
+    from nnefkit.conversion.tract.syntax_checks import FRAGMENT_PARTS  # slow to import
+
+    return [name for name in names if name in FRAGMENT_PARTS]
+
+
 def _heading_of(fragment: syntax.Fragment) -> list[str | None]:
     return [fragment.generic, *(port.name.name for port in fragment.parameters + fragment.results)]
 
 
-def _changed_files(old: Files, new: Files) -> Iterator[Change]:
+def _changed_files(old: Files, new: Files, reported: set[str]) -> Iterator[Change]:
     """Where calls do not show which files they read, all count."""
-    for path in sorted({*old.blobs, *new.blobs} - {GRAPH, QUANT}):
+    for path in sorted({*old.blobs, *new.blobs} - {GRAPH, QUANT} - reported):
         before, after = blobs = old.blobs.get(path), new.blobs.get(path)
         digests = [sha256(blob.read()).hexdigest() if blob else None for blob in blobs]
         if digests[0] == digests[1]:

@@ -379,3 +379,62 @@ def test_a_delay_counts_even_among_properties_that_cannot_be_evaluated():
 
     assert diff(delayed(1), delayed(2)).counts == {"interface": 1}
     assert diff(delayed(1), delayed(1)).equivalent
+
+
+@pytest.mark.parametrize(
+    "old, new, same",
+    [
+        ("t = tanh(a); y = t;", "t = tanh(a); y = copy(t);", True),
+        ("y = a;", "y = copy(b);", False),
+        ("y = tract_core_cast(a, to = 'TDim');", "y = tract_core_cast(a, to = 'tdim');", True),
+        ("y = tract_core_cast(a, to = 'TDim');", "y = tract_core_cast(a, to = 'i64');", False),
+        *(
+            (f"y = tile(s, repeats = [{old}]);", f"y = tile(s, repeats = [{new}]);", same)
+            for old, new, same in [
+                ("max(S, 0)", "S", True),
+                ("min(S, 5)", "min(5, S)", True),
+                ("max(S, 1)", "S", False),
+                ("((S + 1) / 2 + 1) / 2", "(S + 3) / 4", True),
+                ("((S + 1) / 2 + 1) / 2", "(S + 2) / 4", False),
+                ("(3 * (S / 2)) / 2", "3 * S / 4", False),
+            ]
+        ),
+    ],
+)
+def test_spellings(old, new, same):
+    old, new = (model(body, TRACT, inputs=INPUTS | {"s": ("S",)}) for body in (old, new))
+    assert diff(old, new).equivalent == same
+
+
+@pytest.mark.parametrize(
+    "old, new, same",
+    [("I64", "i64", True), ("F32", "scalar", True), ("i64", "integer", True)]
+    + [("i32", "integer", False), ("f16", "scalar", False), ("tdim", "i64", False)],
+)
+def test_an_inputs_type_counts_by_what_it_means(old, new, same):
+    def typed(name):
+        call = f"tract_core_external(datum_type = '{name}', "
+        call = f"external<{name}>(" if name in ("scalar", "integer") else call
+        text = f"version 1.0;{TRACT}\ngraph g(x) -> (y) {{ x = {call}shape = [2]); y = x; }}"
+        return nnefkit.loads(text)
+
+    assert diff(typed(old), typed(new)).counts == ({} if same else {"interface": 1})
+
+
+def test_a_fragment_that_tracts_own_operations_would_call_counts():
+    own = fragment("max", f"x: {T}, y: {T}", "r = min(x, y);")
+    plain, capturing = model("y = relu(a);", TRACT), model("y = relu(a);", TRACT + own)
+    assert found_edits(plain, capturing) == [("fragment", None, "max")]
+    assert diff(capturing, capturing).equivalent
+    assert diff(model("y = relu(a);"), model("y = relu(a);", KHRONOS + own)).equivalent
+
+
+def test_nothing_is_reported_twice():
+    def computed(op="relu", seed=0):
+        get = fragment("get", "name: string", f"r = {op}(variable(shape = [2], label = name));")
+        body = "p = variable(shape = [2], label = 'v'); q = variable(shape = [2], label = 'v');"
+        tensors = {"v": floats(2, seed=seed), "w": floats(2)}
+        return model(f"{body} y = p * q + get('w');", TRACT + get, tensors=tensors)
+
+    assert diff(computed(), computed(op="tanh")).counts == {"fragment": 1}
+    assert diff(computed(), computed(seed=1)).counts == {"weights": 1}

@@ -89,7 +89,7 @@ def sides(old: Body, new: Body) -> tuple[GraphHashes, GraphHashes]:
 
     def kind_of(step: Step) -> str:
         if step.body is None or not step.calls_fragment:
-            return step.op
+            return step.operation
         if step.body.digest in digests:
             return step.body.digest
         return step.op if step.op in names else "(fragment)"
