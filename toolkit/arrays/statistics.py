@@ -1,5 +1,6 @@
 """Stored tensors: their digests, their statistics, and how two of them differ."""
 
+import sys
 from collections.abc import Iterator
 from functools import cached_property
 from hashlib import sha256
@@ -65,6 +66,7 @@ class Distance:
 
     `largest` and `relative`, the norm of the difference over that of the old array, leave out the
     places where either array is not finite. `relative` is None where the old norm is zero.
+    `norm` and `difference_norm` are its two parts, so that several arrays can be taken together.
     """
 
     values: int
@@ -73,6 +75,8 @@ class Distance:
     relative: float | None
     new_nan: int
     new_infinite: int
+    norm: float = 0.0
+    difference_norm: float = 0.0
 
 
 @frozen
@@ -111,7 +115,37 @@ def distance(old: Array, new: Array) -> Distance:
     relative = (moved / norm) ** 0.5 if norm else None if moved else 0.0
     if relative is not None and not np.isfinite(relative):
         relative = None
-    return Distance(old.size, changed, largest, relative, new_nan, new_infinite)
+    norms = (min(squares**0.5, sys.float_info.max) for squares in (norm, moved))
+    return Distance(old.size, changed, largest, relative, new_nan, new_infinite, *norms)
+
+
+def cosine(old: Array, new: Array) -> float | None:
+    """The cosine similarity over the places where both are finite; None if either is all zeros."""
+    sums = np.zeros(3)
+    with np.errstate(all="ignore"):
+        for pair in zip(_chunks(old), _chunks(new), strict=True):
+            a, b = (chunk.astype(np.float64) for chunk in pair)
+            if not np.isfinite(a @ b):
+                finite = np.isfinite(a) & np.isfinite(b)
+                a, b = a[finite], b[finite]
+            sums += a @ b, a @ a, b @ b
+        value = sums[0] / np.sqrt(sums[1]) / np.sqrt(sums[2])
+    return float(np.clip(value, -1, 1)) if np.isfinite(value) else None
+
+
+def top_agreement(old: Array, new: Array) -> float | None:
+    """The share of rows whose largest item is in the same place.
+
+    Rows lie along the last axis that is longer than 1; None without one.
+    """
+    width = next((extent for extent in reversed(old.shape) if extent > 1), 0)
+    if not width or not old.size:
+        return None
+    a, b = (array.reshape(-1, width) for array in (old, new))
+    tops, rows = (a.argmax(axis=1), b.argmax(axis=1)), np.arange(len(a))
+    # argmax takes a NaN for the largest item.
+    is_number = (a[rows, tops[0]] == a[rows, tops[0]]) & (b[rows, tops[1]] == b[rows, tops[1]])
+    return float(np.mean((tops[0] == tops[1]) & is_number))
 
 
 def statistics(array: Array) -> Statistics:

@@ -1,6 +1,7 @@
 """What a diff finds, as plain data."""
 
 from collections import Counter
+from math import inf
 from typing import Any, Literal, get_args
 
 from attrs import asdict, define, field, frozen
@@ -21,6 +22,7 @@ Kind = Literal[
     "renamed",
 ]
 LONGEST_QUOTE = 400
+DEFAULT_TOLERANCE = 1e-4
 
 
 @frozen
@@ -78,28 +80,75 @@ class Change:
 
 @frozen
 class TensorDifference:
-    """How the two models' values of one tensor differ. `distance` is None for unequal shapes."""
+    """How the two models' values of one tensor differ. `distance` is None for unequal shapes.
+
+    Inside a fragment, a scan or a submodel, the names are paths such as `block3/mean`.
+    """
 
     old: str
     new: str
     old_fact: str
     new_fact: str
     distance: Distance | None
+    cosine: float | None = None
+    top_agreement: float | None = None
+    """The share of rows whose largest item is in the same place."""
+    not_finite: tuple[int, int] = (0, 0)
+    """How many places hold the same NaN or infinity on both sides, and how many on one only."""
+    layer: str = ""
+    place: Place | None = None
 
     @property
     def differs(self) -> bool:
         return self.distance is None or self.distance.changed > 0
 
+    @property
+    def error(self) -> float:
+        """What a tolerance is held against: the relative difference, or infinity without one."""
+        if self.distance is None or self.not_finite[1]:
+            return inf
+        if self.distance.relative is None:
+            return inf if self.differs else 0.0
+        return self.distance.relative
+
+
+@frozen
+class NotFinite:
+    """A tensor of the new model, with how many of its items have become NaN or infinite."""
+
+    name: str
+    nan: int
+    infinite: int
+    layer: str
+    place: Place | None
+
 
 @frozen
 class Run:
-    """The result of running two models. `failure` says why they could not be run."""
+    """The result of running two models. `failure` says why they could not be run.
+
+    `first` is the first tensor past a tolerance that the caller gave, or else the first that
+    differs at all. `mismatches` lists the inputs and outputs whose names or shapes differ.
+    """
 
     inputs: str
     outputs: list[TensorDifference] = field(factory=list)
     first: TensorDifference | None = None
     first_place: Place | None = None
     failure: str | None = None
+    agree: bool = False
+    tolerance: float = DEFAULT_TOLERANCE
+    mismatches: list[str] = field(factory=list)
+    tensors: list[TensorDifference] = field(factory=list)
+    first_not_finite: NotFinite | None = None
+    in_doubt: int = 0
+    """How many tensors are left out, since they may not stand for the same thing."""
+    unfinished: str | None = None
+    """Why `tensors` stops early, if it does."""
+
+    @property
+    def first_past_tolerance(self) -> TensorDifference | None:
+        return next((tensor for tensor in self.tensors if tensor.error > self.tolerance), None)
 
 
 @frozen

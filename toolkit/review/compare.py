@@ -2,8 +2,11 @@
 
 import json
 from collections.abc import Mapping
+from math import inf
+from numbers import Real
 from typing import Any
 
+from nnefkit.grammar.errors import Error
 from nnefkit.grammar.limits import building_trees, deep_recursion
 from nnefkit.model import Model, load
 from nnefkit.nnef.files.folders import StrPath
@@ -21,7 +24,7 @@ class Diff(Findings):
 
     def __init__(self, old: Model, new: Model) -> None:
         with building_trees():
-            models = Models(old.text, new.text)
+            self._models = models = Models(old.text, new.text)
             self._graphs = graphs = models.graphs
             self._sides = sides = Inferred(old, graphs.old), Inferred(new, graphs.new)
             changes = sorted(models.changes, key=lambda change: change.kind != "interface")
@@ -36,9 +39,16 @@ class Diff(Findings):
         inputs: Mapping[str, Any] | None = None,
         seed: int = 0,
         symbols: Mapping[str, int] | None = None,
+        tolerance: float | None = None,
     ) -> "Diff":
-        """Feed both models the same inputs, seeded random ones by default, and fill in `run`."""
-        self.run = run_both(self._graphs, *self._sides, inputs, seed, symbols or {})
+        """Feed both models the same inputs, seeded random ones by default, and fill in `run`.
+
+        `run.agree` says whether each output's relative difference is at most `tolerance`, or 1e-4.
+        """
+        if tolerance is not None and not (isinstance(tolerance, Real) and 0 <= tolerance < inf):
+            raise Error(f"a tolerance is a finite number, 0 or more, not {tolerance!r}", "usage")
+        old, new = (side.model for side in self._sides)
+        self.run = run_both(self._models, old, new, inputs, seed, symbols or {}, tolerance)
         return self
 
     @deep_recursion

@@ -1,127 +1,228 @@
-"""Runs two models on the same inputs, and finds the first tensor that differs."""
+"""Runs two models on the same inputs, judges their outputs, and measures each pair of tensors."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from attrs import evolve
+from attrs import define, evolve
 
-from nnefkit.arrays.random import random_inputs
-from nnefkit.arrays.statistics import Distance, distance
+from nnefkit.arrays.statistics import Distance, cosine, distance, top_agreement
 from nnefkit.grammar.errors import Error
-from nnefkit.interpreter.inputs import checked_inputs, read_symbols
-from nnefkit.interpreter.runner import Runner
+from nnefkit.model import Model
 from nnefkit.nnef import dims
 from nnefkit.nnef.facts import Array, Fact
-from nnefkit.nnef.graph import Graph
+from nnefkit.nnef.graph import Graph, ancestors
 from nnefkit.nnef.values import Tensor
-from nnefkit.outline.tensors import Inferred
-from nnefkit.review.changes import Place, Run, TensorDifference
+from nnefkit.review.changes import DEFAULT_TOLERANCE, NotFinite, Run, TensorDifference
 from nnefkit.review.compare_bodies import Comparison
+from nnefkit.review.compare_models import Models
+from nnefkit.review.feeds import feeds, mismatches
 from nnefkit.review.match.cost import NONE
+from nnefkit.review.probe import Probe
+from nnefkit.review.tensor_pairs import (
+    Comparisons,
+    NestedPair,
+    Scope,
+    TensorPair,
+    TensorPairs,
+    undone,
+)
 
-# The search keeps this many items of inner tensors from one run, and runs again for more.
+# This many items of inner tensors are held at once.
 ITEMS_PER_RUN = 32 << 20
-Match = tuple[int, Tensor, Tensor]
-"""A step of the new graph, its tensor in the old model, and that in the new one."""
 
 
 def run_both(
-    comparison: Comparison,
-    old: Inferred,
-    new: Inferred,
+    models: Models,
+    old: Model,
+    new: Model,
     inputs: Mapping[str, Any] | None,
     seed: int,
     symbols: Mapping[str, int],
+    tolerance: float | None,
 ) -> Run:
     origin = f"random inputs (seed {seed})" if inputs is None else "the given inputs"
+    run = Run(origin, tolerance=DEFAULT_TOLERANCE if tolerance is None else float(tolerance))
     try:
-        graphs = old.model.graph, new.model.graph
-        feeds = _feeds(comparison, graphs, inputs, seed, symbols)
-        sizes = read_symbols(graphs[1].inputs, [feeds[1][t.name].shape for t in graphs[1].inputs])
-        results = [side.model.run(feed) for side, feed in zip((old, new), feeds, strict=True)]
-        ports = [(comparison.backward[b], b) for b in new.body.ports("output")]
-        names = [(old.body.steps[a].name, new.body.steps[b].name) for a, b in ports if a != NONE]
-        outputs = [_tensor_difference(a, b, results[0][a], results[1][b]) for a, b in names]
-        for batch in _batches(_matches(comparison, old, new), sizes):
-            olds = _values(graphs[0], [tensor for _, tensor, _ in batch], feeds[0])
-            news = _values(graphs[1], [tensor for _, _, tensor in batch], feeds[1])
-            for (b, mine, theirs), x, y in zip(batch, olds, news, strict=True):
-                difference = _tensor_difference(_written(old, mine), _written(new, theirs), x, y)
-                if difference.differs:
-                    place = Place.of(new.body.span(new.body.steps[b]))
-                    return Run(origin, outputs, difference, place)
-        return Run(origin, outputs)
+        graphs = old.graph, new.graph
+        run.mismatches.extend(mismatches(*graphs))
+        arrays = feeds(models.graphs, graphs, inputs, seed, symbols)
+        run.outputs.extend(_outputs(models.graphs, old, new, arrays))
     except Error as error:
-        return Run(origin, failure=error.message + (f" ({error.file})" if error.file else ""))
+        return evolve(run, failure=_message(error))
+    run.mismatches.extend(
+        f"the output {output.new} was {output.old_fact}, and is {output.new_fact}"
+        for output in run.outputs
+        if output.distance is None
+    )
+    is_within = all(output.error <= run.tolerance for output in run.outputs)
+    run = evolve(run, agree=is_within and not run.mismatches)
+    try:
+        with np.errstate(all="ignore"):
+            probes = Probe(graphs[0], arrays[:1]), Probe(graphs[1], arrays[1:])
+            rows = _measure(models.graphs, models.comparisons, *probes, Scope())
+    except Error as error:
+        return evolve(run, unfinished=_message(error))
+    # Equal numbers confirm a pair that the surroundings leave in doubt.
+    run.tensors.extend(
+        r.difference for r in rows if r.is_sure or r.difference.error <= run.tolerance
+    )
+    sure = [row for row in rows if row.is_sure]
+    differing = next((row.difference for row in sure if row.difference.differs), None)
+    first = differing if tolerance is None else run.first_past_tolerance
+    return evolve(
+        run,
+        first=first,
+        first_place=first.place if first else None,
+        first_not_finite=next((row.not_finite for row in sure if row.not_finite), None),
+        in_doubt=len(rows) - len(run.tensors),
+    )
 
 
-def _feeds(
-    comparison: Comparison,
-    graphs: tuple[Graph, Graph],
-    given: Mapping[str, Any] | None,
-    seed: int,
-    symbols: Mapping[str, int],
-) -> list[dict[str, Array]]:
-    """Each model's inputs. A renamed input goes by either name."""
-    pairs = [(comparison.backward[b], b) for b in comparison.new.ports("input")]
-    renamed = {
-        comparison.new.steps[b].name: comparison.old.steps[a].name for a, b in pairs if a != NONE
-    }
-    aliases = [{old: new for new, old in renamed.items()}, renamed]
-    if given is None:
-        given = random_inputs(graphs[0], seed, symbols)
-        if extra := [tensor for tensor in graphs[1].inputs if tensor.name not in renamed]:
-            given = random_inputs(evolve(graphs[1], inputs=tuple(extra)), seed + 1, symbols) | given
-    feeds = []
-    for graph, alias in zip(graphs, aliases, strict=True):
-        keys = {t.name: t.name if t.name in given else alias.get(t.name) for t in graph.inputs}
-        chosen = {
-            name: given[key] for name, key in keys.items() if key is not None and key in given
-        }
-        feeds.append(dict(zip(keys, checked_inputs(graph.inputs, chosen), strict=True)))
-    return feeds
+@define
+class _Row:
+    """A measured pair. `not_finite` is where its new NaNs and infinities come from."""
+
+    difference: TensorDifference
+    is_sure: bool
+    not_finite: NotFinite | None = None
 
 
-def _matches(comparison: Comparison, old: Inferred, new: Inferred) -> Iterator[Match]:
-    """Weights are left out: where they differ is known, and the question is where that tells."""
-    alive = [side.model.graph.producers for side in (old, new)]
-    from_inputs: set[int] = set()
-    for b, (a, step) in enumerate(zip(comparison.backward, new.body.steps, strict=True)):
-        if step.role == "input" or any(ref.step in from_inputs for ref in step.refs):
-            from_inputs.add(b)
-        if a != NONE and (b in from_inputs or step.role == "output"):
-            for mine, theirs in zip(old.results(a), new.results(b), strict=False):
-                if mine and theirs and mine in alive[0] and theirs in alive[1]:
-                    yield b, mine, theirs
+def _outputs(
+    comparison: Comparison, old: Model, new: Model, arrays: list[list[Array]]
+) -> Iterator[TensorDifference]:
+    before, after = (
+        model.run(dict(zip(model.inputs, feed, strict=True)))
+        for model, feed in zip((old, new), arrays, strict=True)
+    )
+    facts = old.outputs, new.outputs
+    for b in comparison.new.ports("output"):
+        if (a := comparison.backward[b]) != NONE:
+            x, y = comparison.old.steps[a].name, comparison.new.steps[b].name
+            yield _difference((x, y), (facts[0][x], facts[1][y]), before[x], after[y])
 
 
-def _batches(matches: Iterator[Match], sizes: Mapping[str, int]) -> Iterator[list[Match]]:
-    batch, items = [], 0
-    for match in matches:
-        batch.append(match)
-        items += dims.known_volume(match[2].fact.bound(sizes).shape) or 0
-        if items > ITEMS_PER_RUN:
+def _measure(
+    comparison: Comparison, comparisons: Comparisons, old: Probe, new: Probe, scope: Scope
+) -> list[_Row]:
+    pairs = TensorPairs(comparison, comparisons, old, new, scope)
+    rows: list[_Row] = []
+    own: dict[Tensor, _Row] = {}
+    added: dict[Tensor, NotFinite | None] = {}
+    for batch in _batches(pairs.items):
+        before, after = (
+            probe.read(tensor for item in batch for tensor in _needed(item)[side])
+            for side, probe in enumerate((old, new))
+        )
+        for item in batch:
+            if isinstance(item, NestedPair):
+                x, y = old.inside(item.nodes[0], before), new.inside(item.nodes[1], after)
+                rows += _measure(item.comparison, comparisons, x, y, item.scope) if x and y else []
+            elif item.old is None:
+                added[item.new] = _not_finite(item, _joined(after[item.new]))
+            else:
+                own[item.new] = _row(item, _joined(before[item.old]), _joined(after[item.new]))
+                rows.append(own[item.new])
+    errors = {tensor: row.difference.error for tensor, row in own.items()}
+    for tensor in undone(new.graph, errors, pairs.edited):
+        own[tensor].is_sure = False
+    if first := next((t for t, row in own.items() if row.is_sure and row.not_finite), None):
+        own[first].not_finite = _source(new.graph, first, own, added) or own[first].not_finite
+    return rows
+
+
+def _row(pair: TensorPair, before: Array, after: Array) -> _Row:
+    assert pair.old is not None
+    facts = pair.old.fact, pair.new.fact
+    # Exporters add and drop axes of extent 1 as they please.
+    difference = _difference(pair.names, facts, before, after, squeezing=True)
+    row = _Row(evolve(difference, layer=pair.layer, place=pair.place), pair.is_sure)
+    if (found := difference.distance) and (found.new_nan or found.new_infinite):
+        counts = found.new_nan, found.new_infinite
+        row.not_finite = NotFinite(pair.names[1], *counts, pair.layer, pair.place)
+    return row
+
+
+def _not_finite(pair: TensorPair, array: Array) -> NotFinite | None:
+    if array.dtype.kind != "f" or np.isfinite(array).all():
+        return None
+    nan, infinite = (int(np.count_nonzero(test(array))) for test in (np.isnan, np.isinf))
+    return NotFinite(pair.names[1], nan, infinite, pair.layer, pair.place)
+
+
+def _source(
+    graph: Graph, tensor: Tensor, own: dict[Tensor, _Row], added: dict[Tensor, NotFinite | None]
+) -> NotFinite | None:
+    """The first added statement from which NaNs or infinities reach a tensor."""
+    stops = {t for t, row in own.items() if row.is_sure and t is not tensor}
+    stops |= {t for t, found in added.items() if not found}
+    nodes = ancestors(tensor, lambda t: None if t in stops else graph.producers.get(t))
+    reaching = {t for node in nodes for t in node.outputs}
+    return next((found for t, found in added.items() if found and t in reaching), None)
+
+
+def _needed(item: TensorPair | NestedPair) -> tuple[list[Tensor], list[Tensor]]:
+    if isinstance(item, NestedPair):
+        return item.nodes[0].inputs, item.nodes[1].inputs
+    return [item.old] if item.old else [], [item.new]
+
+
+def _batches(items: Sequence[TensorPair | NestedPair]) -> Iterator[list[TensorPair | NestedPair]]:
+    batch, count = [], 0
+    for item in items:
+        batch.append(item)
+        count += sum(dims.known_volume(tensor.fact.shape) or 0 for tensor in _needed(item)[1])
+        if count > ITEMS_PER_RUN:
             yield batch
-            batch, items = [], 0
+            batch, count = [], 0
     if batch:
         yield batch
 
 
-def _values(graph: Graph, tensors: Sequence[Tensor], feed: Mapping[str, Array]) -> list[Array]:
-    arrays = Runner(evolve(graph, outputs=tuple(dict.fromkeys(tensors)))).run(feed)
-    return [arrays[tensor.name] for tensor in tensors]
+def _joined(turns: list[Array]) -> Array:
+    if len(turns) == 1:
+        return turns[0]
+    is_even = len({array.shape for array in turns}) == 1
+    return np.stack(turns) if is_even else np.concatenate(turns, axis=None)
 
 
-def _written(side: Inferred, tensor: Tensor) -> str:
-    return side.elaboration.definitions[tensor].name
+def _difference(
+    names: tuple[str, str],
+    facts: tuple[Fact, Fact],
+    before: Array,
+    after: Array,
+    squeezing: bool = False,
+) -> TensorDifference:
+    old_fact, new_fact = (str(Fact(array.dtype, array.shape)) for array in (before, after))
+    found = TensorDifference(*names, old_fact, new_fact, None)
+    if squeezing:
+        before, after = before.squeeze(), after.squeeze()
+    if before.shape != after.shape:
+        return found
+    if not {before.dtype.kind, after.dtype.kind} <= set("fiub"):
+        changed = int(np.count_nonzero(before != after))
+        return evolve(found, distance=Distance(before.size, changed, 0.0, None, 0, 0))
+    before, after = _numbers(before, facts[0]), _numbers(after, facts[1])
+    odd = ~(np.isfinite(before) & np.isfinite(after))
+    a, b = before[odd], after[odd]
+    shared = int(np.count_nonzero((a == b) | (a != a) & (b != b)))
+    return evolve(
+        found,
+        distance=distance(before, after),
+        cosine=cosine(before, after),
+        top_agreement=top_agreement(before, after),
+        not_finite=(shared, a.size - shared),
+    )
 
 
-def _tensor_difference(old: str, new: str, before: Array, after: Array) -> TensorDifference:
-    measured = None
-    if before.shape == after.shape and {before.dtype.kind, after.dtype.kind} <= set("fiub"):
-        measured = distance(before, after)
-    elif before.shape == after.shape:
-        measured = Distance(before.size, int(np.count_nonzero(before != after)), 0.0, None, 0, 0)
-    facts = [str(Fact(array.dtype, array.shape)) for array in (before, after)]
-    return TensorDifference(old, new, facts[0], facts[1], measured)
+def _numbers(array: Array, fact: Fact) -> Array:
+    """What a quantized tensor's integers stand for."""
+    if not fact.quantization or array.dtype.kind not in "iu":
+        return array
+    return np.asarray(
+        (array.astype(np.float64) - fact.quantization.zero_point) * fact.quantization.scale
+    )
+
+
+def _message(error: Error) -> str:
+    return error.message + (f" ({error.file})" if error.file else "")
