@@ -33,6 +33,12 @@ EQUIVALENT, DIFFERENT, TROUBLE = range(3)
 )
 @click.option("--all", "everything", is_flag=True, help="Shorten no list and no value.")
 @click.option("--run", is_flag=True, help="Run both on the same inputs, and compare the numbers.")
+@click.option(
+    "--tolerance",
+    type=click.FloatRange(min=0),
+    metavar="T",
+    help="Run both, and exit with 0 if no output's relative difference is above T.",
+)
 @click.option("--inputs", metavar="X.npz", help="Run on these inputs, not on random ones.")
 @click.option("--seed", type=click.IntRange(min=0), default=0, help="Of the random inputs.")
 @set_option
@@ -43,6 +49,7 @@ def command(
     form: str,
     everything: bool,
     run: bool,
+    tolerance: float | None,
     inputs: str | None,
     seed: int,
     symbols: dict[str, int],
@@ -55,9 +62,10 @@ def command(
     or was removed; NEW is then a path to keep to.
 
     The exit status is 0 if they are equivalent, 1 if not, and 2 if one cannot be read.
+    With --tolerance, 0 means that their inputs and outputs match and their numbers agree.
     """
     atexit.register(gc.freeze)  # else Python's exit searches both models for cycles
-    job = _Job(form, everything, run, inputs, seed, symbols, dialect)
+    job = _Job(form, everything, run, tolerance, inputs, seed, symbols, dialect)
     try:
         if is_range(old):
             return _report_range(job, changed_models(old, new))
@@ -79,6 +87,7 @@ class _Job:
     form: str
     everything: bool
     run: bool
+    tolerance: float | None
     inputs: str | None
     seed: int
     symbols: dict[str, int]
@@ -91,10 +100,10 @@ class _Job:
         with building_trees():
             models = self.open(old), self.open(new)
             result = Diff(*models)
-        if self.run or self.inputs:
+        if self.run or self.inputs or self.tolerance is not None:
             names = [tensor.name for tensor in models[1].elaboration.graph.inputs]
             inputs = named_arrays(self.inputs, names) if self.inputs else None
-            result.run_both(inputs, self.seed, self.symbols)
+            result.run_both(inputs, self.seed, self.symbols, self.tolerance)
         return result
 
     def render(self, result: Diff, among: int | None = None) -> Any:
@@ -104,6 +113,10 @@ class _Job:
         return result.to_dict() if self.form == "json" else result.to_markdown(self.everything)
 
     def status(self, result: Diff) -> int:
+        if self.tolerance is not None and (run := result.run):
+            if run.failure and not run.mismatches:
+                return TROUBLE
+            return EQUIVALENT if run.agree else DIFFERENT
         if not result.equivalent:
             return DIFFERENT
         return TROUBLE if result.run and result.run.failure else EQUIVALENT
