@@ -1,5 +1,6 @@
 """The Python interface: a model, and how to get one."""
 
+import json
 from collections.abc import Iterable, Mapping
 from functools import cached_property, lru_cache
 from numbers import Integral
@@ -27,6 +28,7 @@ from nnefkit.nnef.rewriting import Outcome, Rule
 from nnefkit.nnef.rewriting.symbols import bind
 from nnefkit.nnef.text_model import TextModel
 from nnefkit.nnef.values import Tensor
+from nnefkit.onnx.paths import is_onnx
 from nnefkit.registry.catalogue import Catalogue
 from nnefkit.registry.registry import Registry
 
@@ -96,18 +98,21 @@ class Model:
         outputs: Iterable[str] | None = None,
         reference: bool = False,
         engine: str = "numpy",
+        providers: Iterable[Any] | None = None,
     ) -> dict[str, Array]:
         """Compute the outputs, or the tensors named in `outputs`, from fresh state.
 
         With `reference`, no fusion or fast kernel takes part. Another `engine`, such as "tract" or
-        "khronos", gets the model converted for it.
+        "khronos", gets the model converted for it. `providers` are those of "onnxruntime".
         """
         runner = self.runner(outputs, reference)
-        if engine == "numpy":
+        if engine == "numpy" and not providers:
             return runner.run(inputs)
         if reference:
             raise Error("only the numpy engine has reference kernels", "usage")
-        return self._engine_runners(engine, runner.graph.outputs).run(inputs)
+        # A provider may come with a dictionary of options, which cannot be a key.
+        chosen = json.dumps([providers] if isinstance(providers, str) else list(providers or ()))
+        return self._engine_runners(engine, runner.graph.outputs, chosen).run(inputs)
 
     def runner(self, outputs: Iterable[str] | None = None, reference: bool = False) -> Runner:
         """What runs the model. It keeps the plans, so the last few are kept too."""
@@ -127,8 +132,16 @@ class Model:
         return self.text.document.source.text
 
     def save(self, path: StrPath) -> None:
-        """Write a folder, or an archive if the path ends in `.tar`, `.tgz` or `.tar.gz`."""
-        save_files(self.text.files_to_save(), path)
+        """Write a folder, or an archive if the path ends in `.tar`, `.tgz` or `.tar.gz`.
+
+        A path that ends in `.onnx` gets the model exported: one run from fresh state.
+        """
+        if is_onnx(path):
+            from nnefkit.onnx.exporter import save_onnx
+
+            save_onnx(self.text, self.graph, path)
+        else:
+            save_files(self.text.files_to_save(), path)
 
     @deep_recursion
     def flatten(self) -> "Model":
@@ -197,6 +210,16 @@ class Model:
 
         return Model(pulsify(self.text, self.graph, symbol or self.time_symbol(), pulse))
 
+    @deep_recursion
+    def with_state_exposed(self) -> "Model":
+        """The model with its state after its inputs, and the next state after its outputs.
+
+        The two come in one order, and the first run takes zeros.
+        """
+        from nnefkit.state import with_state_exposed
+
+        return Model(with_state_exposed(self.text, self.graph))
+
     def stream(self, symbol: str | None = None, pulse: int = 1) -> "Stream":
         """Run the model on frames as they come."""
         from nnefkit.streaming import Stream
@@ -214,11 +237,14 @@ class Model:
         tensors = tuple(graph.tensors[name] for name in outputs)
         return Runner(evolve(graph, outputs=tensors), reference)
 
-    def _new_engine_runner(self, engine: str, outputs: tuple[Tensor, ...]) -> "EngineRunner":
+    def _new_engine_runner(
+        self, engine: str, outputs: tuple[Tensor, ...], providers: str
+    ) -> "EngineRunner":
         from nnefkit.engines import engine_named
         from nnefkit.engines.runner import EngineRunner
 
-        return EngineRunner(engine_named(engine), self.text, self.graph, outputs)
+        chosen = engine_named(engine, json.loads(providers))
+        return EngineRunner(chosen, self.text, self.graph, outputs)
 
     def __reduce__(self) -> tuple[Any, ...]:
         files, library = self.text.files, self.text.library

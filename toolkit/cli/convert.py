@@ -13,6 +13,7 @@ from nnefkit.interpreter.inputs import checked_inputs
 from nnefkit.model import Model, load
 from nnefkit.nnef.facts import Array
 from nnefkit.nnef.rewriting import Outcome
+from nnefkit.onnx.paths import is_onnx
 from nnefkit.rewrites.by_name import NAMES
 
 if TYPE_CHECKING:
@@ -45,6 +46,7 @@ class _Command(click.Command):
     help="Apply a rewrite, and report what it did.",
 )
 @pulse_options
+@click.option("--expose-state", is_flag=True, help="Turn all state into inputs and outputs.")
 @click.option("--flatten", is_flag=True, help="Inline fragments and spell out every argument.")
 @click.option("--to", type=DIALECT, help="Write for this target, with the same numbers.")
 @click.option(
@@ -66,6 +68,7 @@ def command(
     rewrites: tuple[str, ...],
     pulse: int | None,
     symbol: str | None,
+    expose_state: bool,
     flatten: bool,
     to: str | None,
     verify: bool,
@@ -77,13 +80,15 @@ def command(
 ) -> None:
     """Save a model elsewhere, repacked or rewritten.
 
-    TARGET is an archive if it ends in .tar, .tgz or .tar.gz, and else a folder. It may be SOURCE.
+    TARGET is an archive if it ends in .tar, .tgz or .tar.gz, an ONNX file if it ends in .onnx, and
+    else a folder. It may be SOURCE.
     Without options no byte of any file changes; options apply in the order listed below.
 
     \b
         nnefkit convert model model.nnef.tgz
         nnefkit convert export.nnef.tgz standard --set S=100 --to khronos
         nnefkit convert model streaming --pulse 4 --to tract --verify
+        nnefkit convert model streaming.onnx --pulse 4 --expose-state --verify
     """
     if not verify and (inputs or rtol is not None or atol is not None):
         raise click.UsageError("--inputs, --rtol and --atol need --verify")
@@ -100,6 +105,9 @@ def command(
         if pulse:
             symbol = symbol or model.time_symbol()
             model = model.pulsify(symbol, pulse)
+        stateful = model
+        if expose_state:
+            model = model.with_state_exposed()
         if flatten:
             model = model.flatten()
         if to:
@@ -107,9 +115,21 @@ def command(
         if verify:
             from nnefkit.engines import verification  # slow to import
 
-            engine = engine_named(model.dialect)
+            engine, checked = (
+                engine_named("onnxruntime" if is_onnx(target) else model.dialect),
+                model,
+            )
+            if model.graph.inputs[len(stateful.inputs) :]:
+                from nnefkit.engines.feedback import with_feedback
+
+                engine, checked = (
+                    with_feedback(engine, model.graph.dialect if to else None),
+                    stateful,
+                )
+            elif pulse and not engine.keeps_state:
+                reference = model
             verified = verification.verify(
-                *(reference.graph, model.text, model.graph, engine, samples),
+                *(reference.graph, checked.text, checked.graph, engine, samples),
                 pulse=(symbol, pulse) if symbol and pulse else None,
                 seed=seed,
                 rtol=rtol,
@@ -120,8 +140,26 @@ def command(
         print(printable(str(outcome)))
     if rewrites and not report:
         print("Nothing in the model calls for a rewrite.")
+    if is_onnx(target) or expose_state:
+        _print_state(stateful, model, expose_state)
     if verify:
         _print_verified(verified, engine.name, inputs)
+
+
+def _print_state(stateful: Model, written: Model, is_exposed: bool) -> None:
+    from nnefkit.state import has_state
+
+    states = list(written.inputs.items())[len(stateful.inputs) :]
+    nexts = list(written.outputs)[len(stateful.outputs) :]
+    for (name, fact), output in zip(states, nexts, strict=True):
+        print(printable(f"{name}: {fact}, zeros at first and then the last run's {output}"))
+    if is_exposed and not states:
+        print("The model has no state to expose.")
+    elif has_state(written.graph):
+        print(
+            "The model has state, which ONNX does not keep: each run starts afresh. "
+            "To carry it from run to run, add --expose-state."
+        )
 
 
 def _sample(model: Model, path: str) -> dict[str, Array]:

@@ -47,6 +47,9 @@ MOST_STATEMENTS_SHOWN = 20
 @click.option(
     "--engine", type=click.Choice(engines.NAMES), default=engines.DEFAULT, help="What runs it."
 )
+@click.option(
+    "--provider", "providers", metavar="NAME", multiple=True, help="One of onnxruntime's to use."
+)
 @reading_options
 def command(
     path: str,
@@ -65,6 +68,7 @@ def command(
     profile: bool,
     reference: bool,
     engine: str,
+    providers: tuple[str, ...],
     dialect: str | None,
 ) -> int:
     """Run a model, and show, save or compare its outputs.
@@ -79,6 +83,8 @@ def command(
         raise click.UsageError("--pulse does not go with --profile, --reference or --tensor")
     if engine != engines.DEFAULT and (pulse or profile or reference):
         raise click.UsageError("--pulse, --profile and --reference need the numpy engine")
+    if providers and engine != "onnxruntime":
+        raise click.UsageError("--provider needs --engine onnxruntime")
     timings = None
     with progress("Running") as advance:
         unbound = load(path, dialect)
@@ -94,7 +100,7 @@ def command(
             results = _streamed(streamable, arrays, symbol, pulse, advance)
         elif engine != engines.DEFAULT:
             wanted = dict.fromkeys([*model.outputs, *tensors, *expected])
-            results = model.run(arrays, wanted, engine=engine)
+            results = model.run(arrays, wanted, engine=engine, providers=providers)
         else:
             names = dict.fromkeys([*model.outputs, *tensors, *expected])
             runner = model.runner(

@@ -37,3 +37,5 @@ class Engine:
     """For a node that is valid in the target's format but that the runtime cannot run: why."""
     parse: Callable[[TextModel], object] = lambda text: None
     """Reads a model that may hold such nodes, and raises if the runtime refuses its files."""
+    keeps_state: bool = True
+    """False if every run starts from fresh state, whatever its program is told."""

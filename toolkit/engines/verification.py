@@ -57,13 +57,13 @@ def verify(
     """
     verifier = _Verifier(source, engine, Tolerance.of(graph, rtol, atol))
     given = [_typed(source, sample) for sample in samples]
-    pulses = Pulses.of(text, graph)
+    pulses = Pulses.of(text, graph) if engine.keeps_state else None
     if pulse and pulses:
         symbol, frames = pulse
         length = frames * (2 * pulses.runs_for() + STEADY_RUNS)
         for inputs in given or [made_up(source, seed, {symbol: length})]:
             verifier.check_pulsed(text, graph, pulses, symbol, inputs)
-    elif pulses or any(node.op.assigns for node in graph.nodes):
+    elif pulses or engine.keeps_state and any(node.op.assigns for node in graph.nodes):
         delay = pulses.runs_for() if pulses else 0
         runs = range(max(delay + STEADY_RUNS, len(given)))
         calls = [given[i % len(given)] if given else made_up(source, seed + i) for i in runs]

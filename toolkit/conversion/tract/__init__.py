@@ -41,13 +41,13 @@ class _ToTract(Converter):
 
 def convert(graph: Graph, tolerant: bool) -> tuple[Graph, list[Outcome]]:
     converter = _ToTract(graph, RULES, graph.library.in_dialect(TRACT), tolerant=tolerant)
-    ordered, moved = _with_inputs_in_order(converter.run())
+    ordered, moved = with_inputs_in_order(converter.run())
     return ordered, converter.changes + [
         Outcome.at(node, "input-order", purpose=_INPUT_ORDER) for node in moved
     ]
 
 
-def _with_inputs_in_order(graph: Graph) -> tuple[Graph, list[Node]]:
+def with_inputs_in_order(graph: Graph) -> tuple[Graph, list[Node]]:
     """An input that stands after a later one of the heading moves up before it."""
     places = {node: (index, 0) for index, node in enumerate(graph.nodes)}
     origins, later = {}, None

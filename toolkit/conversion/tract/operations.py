@@ -84,7 +84,10 @@ def constant(g: Converter, op: Constant) -> Tensor:
 
 @rule("update", Update)
 def update(g: Converter, *_: Any) -> None:
-    raise g.refusal("tract's variables cannot change; pass the state as an input and an output")
+    raise g.refusal(
+        "tract's variables cannot change; pass the state as an input and an output, "
+        "as --expose-state and with_state_exposed() do"
+    )
 
 
 @rule("cast", Cast, purpose="tract has no cast, only tract_core_cast")
