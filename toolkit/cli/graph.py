@@ -3,12 +3,13 @@
 import click
 
 from nnefkit.cli.options import reading_options
-from nnefkit.draw.formats import as_dot, as_mermaid
+from nnefkit.draw.formats import as_dot, as_mermaid, as_svg, fits_mermaid
+from nnefkit.draw.page import as_html, model_view
 from nnefkit.draw.select import draw
 from nnefkit.git.revisions import find_files
 from nnefkit.model import open_files
 
-WRITERS = {"mermaid": as_mermaid, "dot": as_dot}
+WRITERS = {"mermaid": as_mermaid, "dot": as_dot, "svg": as_svg}
 
 
 @click.command()
@@ -16,18 +17,37 @@ WRITERS = {"mermaid": as_mermaid, "dot": as_dot}
 @click.option(
     "--format",
     "form",
-    type=click.Choice(list(WRITERS)),
+    type=click.Choice([*WRITERS, "html"]),
     default="mermaid",
-    help="Mermaid, or Graphviz's DOT, which suits large graphs.",
+    help="Mermaid, Graphviz's DOT, SVG, or a page to explore the model in.",
+)
+@click.option(
+    "--depth",
+    type=click.IntRange(min=0),
+    metavar="N",
+    help="Open N levels of layers and fragments.  [default: the layers, as far as they fit]",
 )
 @click.option("--around", metavar="TENSOR", multiple=True, help="Draw only what is near this.")
 @click.option("--distance", type=click.IntRange(min=0), default=2, help="How near, in edges.")
 @reading_options
 def command(
-    model: str, form: str, around: tuple[str, ...], distance: int, dialect: str | None
+    model: str,
+    form: str,
+    depth: int | None,
+    around: tuple[str, ...],
+    distance: int,
+    dialect: str | None,
 ) -> None:
     """Draw a model, with shapes on the edges and weights inside their operations."""
-    picture = draw(open_files(find_files(model), dialect), around, distance)
+    loaded = open_files(find_files(model), dialect)
+    if form == "html":
+        click.echo(as_html([model_view(loaded, around, distance, depth)]))
+        return
+    picture = draw(loaded, around, distance, depth, must_fit=form != "dot")
     click.echo(WRITERS[form](picture))
+    if picture.depth is not None:
+        click.echo(f"Folded to --depth {picture.depth} to fit; --format html has all.", err=True)
+    if form == "mermaid" and not fits_mermaid(picture):
+        click.echo("This is past Mermaid's default limits; try a smaller --depth.", err=True)
     if picture.lacks_shapes:
         click.echo("Some shapes are unknown; nnefkit check says why.", err=True)

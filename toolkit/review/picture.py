@@ -1,34 +1,42 @@
 """The part of a picture that shows what changed."""
 
-from nnefkit.draw.formats import Arrow, Box, Picture, Style
-from nnefkit.draw.select import Drawing, box_key, first_few
+from nnefkit.draw.formats import Arrow, Box, Picture, Style, first_few, fits_mermaid, merged
+from nnefkit.draw.select import Drawing, box_key
 from nnefkit.outline.tensors import Inferred
 from nnefkit.review.changes import Change
 from nnefkit.review.compare_bodies import Comparison
 from nnefkit.review.match.cost import NONE
 
 MOST_CHANGED_BOXES = 12
-MOST_BOXES = 36
+BOXES_PER_CHANGE = 3
 
 
 def changed_neighbourhood(comparison: Comparison, old: Inferred, new: Inferred) -> Picture:
     """The first changed steps with their neighbours. What is gone has dashed arrows."""
-    before, after, forward = Drawing(old), Drawing(new), comparison.forward
+    before, after = Drawing(old), Drawing(new)
+    for most_changed in (MOST_CHANGED_BOXES, 4, 1):
+        if fits_mermaid(picture := _neighbourhood(comparison, before, after, most_changed)):
+            break
+    return picture
+
+
+def _neighbourhood(comparison: Comparison, before: Drawing, after: Drawing, most: int) -> Picture:
+    forward = comparison.forward
 
     def old_key(a: int) -> str:
         return f"o{a}" if forward[a] == NONE else box_key(forward[a])
 
     marks = _marks(comparison, after)
     removed = [a for a in before.drawn() if forward[a] == NONE]
-    left_out = max(len(marks) + len(removed) - MOST_CHANGED_BOXES, 0)
-    removed = removed[: max(MOST_CHANGED_BOXES // 2, MOST_CHANGED_BOXES - len(marks))]
-    changed = list(marks)[: MOST_CHANGED_BOXES - len(removed)]
+    left_out = max(len(marks) + len(removed) - most, 0)
+    removed = removed[: max(most // 2, most - len(marks))]
+    changed = list(marks)[: most - len(removed)]
     kept = [comparison.backward[b] for b in changed if comparison.backward[b] != NONE]
     near = [other for b in changed for other in after.neighbours(b)]
     near += [forward[other] for a in removed for other in before.neighbours(a)]
     near += [forward[ref.step] for a in kept for ref in before.steps[a].refs]
     shown = [b for b in dict.fromkeys(changed + near) if b != NONE and b not in after.folded]
-    shown = sorted(shown[:MOST_BOXES])
+    shown = sorted(shown[: BOXES_PER_CHANGE * most])
 
     picture = Picture()
     for b in shown:
@@ -47,7 +55,7 @@ def changed_neighbourhood(comparison: Comparison, old: Inferred, new: Inferred) 
     for a in removed + [a for b in shown if (a := comparison.backward[b]) != NONE]:
         ends = [(arrow.source, arrow.target) for arrow in before.arrows(a, old_key)]
         arrows += [Arrow(*pair, is_gone=True) for pair in ends if pair not in present]
-    picture.arrows = [a for a in arrows if a.source in picture.boxes]
+    picture.arrows = merged(a for a in arrows if a.source in picture.boxes)
     if left_out:
         picture.boxes["rest"] = Box([f"{left_out:,} more changed"], "more")
     return picture
