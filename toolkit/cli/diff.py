@@ -11,6 +11,7 @@ from attrs import frozen
 
 from nnefkit.arrays.io import named_arrays
 from nnefkit.cli.options import reading_options, set_option
+from nnefkit.draw.page import model_view
 from nnefkit.git.ranges import ChangedModel, changed_models, is_range
 from nnefkit.git.revisions import find_files
 from nnefkit.grammar.errors import Error
@@ -27,9 +28,9 @@ EQUIVALENT, DIFFERENT, TROUBLE = range(3)
 @click.option(
     "--format",
     "form",
-    type=click.Choice(["text", "json", "markdown"]),
+    type=click.Choice(["text", "json", "markdown", "html"]),
     default="text",
-    help="Coloured text, JSON, or Markdown for a pull request.",
+    help="Coloured text, JSON, Markdown for a pull request, or a page to explore the change in.",
 )
 @click.option("--all", "everything", is_flag=True, help="Shorten no list and no value.")
 @click.option("--run", is_flag=True, help="Run both on the same inputs, and compare the numbers.")
@@ -72,7 +73,8 @@ def command(
         if new is None:
             raise click.UsageError("give two models, or a range of revisions such as main..HEAD")
         result = job.compare(old, new)
-        output = result.to_json() if form == "json" else job.render(result)
+        whole = {"json": result.to_json, "html": result.to_html}
+        output = whole[form]() if form in whole else job.render(result)
     except Error as error:
         click.echo(str(error), err=True)
         return TROUBLE
@@ -110,6 +112,8 @@ class _Job:
         """`among` is the number of models that share the report."""
         if self.form == "text":
             return result.to_text(self.everything, _in_colour())
+        if self.form == "html":
+            return result.html_view()
         return result.to_dict() if self.form == "json" else result.to_markdown(self.everything)
 
     def status(self, result: Diff) -> int:
@@ -136,6 +140,8 @@ def _report_range(job: _Job, models: list[ChangedModel]) -> int:
         click.echo(range_report.as_text(sections, _in_colour()))
     elif job.form == "json":
         click.echo(range_report.as_json(sections))
+    elif job.form == "html":
+        click.echo(range_report.as_html(sections))
     else:
         click.echo(range_report.as_markdown(sections))
     return worst
@@ -149,8 +155,11 @@ def _fill(section: range_report.Section, job: _Job, among: int) -> int:
         section.body = job.render(result, among)
         return job.status(result)
     if new:  # a removed model need not be readable, so that a broken one can be deleted
-        section.facts = range_report.describe(job.open(new))
-    return DIFFERENT
+        model = job.open(new)
+        section.facts = range_report.describe(model)
+        section.body = model_view(model) if job.form == "html" else None
+    # An added model has no numbers to keep to, but a removed one has lost its outputs.
+    return EQUIVALENT if new and job.tolerance is not None else DIFFERENT
 
 
 def _in_colour() -> bool:

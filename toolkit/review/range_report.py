@@ -8,6 +8,7 @@ import click
 from attrs import define, field
 
 from nnefkit.costs import costs, spell_count
+from nnefkit.draw import page
 from nnefkit.git.ranges import ChangedModel
 from nnefkit.grammar.errors import printable
 from nnefkit.model import Model
@@ -89,6 +90,16 @@ def as_json(sections: Sequence[Section]) -> str:
     ]
     equivalent = all(section.is_equivalent for section in sections)
     return json.dumps({"equivalent": equivalent, "models": models}, indent=2)
+
+
+def as_html(sections: Sequence[Section]) -> str:
+    """A model that cannot be drawn has a view with only a note."""
+    views = []
+    for section in sections:
+        title = f"{section.model.path}: {section.status}"
+        notes = section.error.splitlines() if section.error else [title]
+        views.append((section.body or page.View("", [], notes=notes).to_dict()) | {"title": title})
+    return page.as_html(views or [page.View(headline(sections), []).to_dict()])
 
 
 def markdown_room(models: int) -> int:
