@@ -6,6 +6,7 @@ from math import inf
 from numbers import Real
 from typing import Any
 
+from nnefkit.draw.page import Record, as_html
 from nnefkit.grammar.errors import Error
 from nnefkit.grammar.limits import building_trees, deep_recursion
 from nnefkit.model import Model, load
@@ -14,6 +15,7 @@ from nnefkit.outline.tensors import Inferred
 from nnefkit.review import markdown, report
 from nnefkit.review.changes import Findings
 from nnefkit.review.compare_models import Models
+from nnefkit.review.html import diff_view
 from nnefkit.review.picture import changed_neighbourhood
 from nnefkit.review.run_both import run_both
 from nnefkit.review.shape_changes import blame_shapes, error_change, error_notes, summary
@@ -59,6 +61,15 @@ class Diff(Findings):
     def to_markdown(self, everything: bool = False) -> str:
         picture = changed_neighbourhood(self._graphs, *self._sides)
         return markdown.as_markdown(self, picture, everything)
+
+    def to_html(self) -> str:
+        """A page that works offline."""
+        return as_html([self.html_view()])
+
+    @deep_recursion
+    def html_view(self) -> Record:
+        """This diff's part of a page, which may show several."""
+        return diff_view(self, self._graphs, *self._sides)
 
     def to_json(self) -> str:
         return json.dumps(self.to_dict(), indent=2)

@@ -52,7 +52,8 @@ class Comparison:
         self.sites: dict[Change, Pair] = {}
         self.unseen: set[str] = set()
         """The files that both models lack."""
-        self._gone: dict[int, Change] = {}
+        self.gone: dict[int, Change] = {}
+        """The change of each removed step."""
         self._ties: tuple[dict[str, str], dict[str, str]] = {}, {}
         for a, b in self._in_order():
             if a == NONE or b == NONE:
@@ -96,7 +97,7 @@ class Comparison:
     def _unpaired(self, a: int, b: int) -> None:
         change = self._report("added" if a == NONE else "removed", a, b)
         if b == NONE:
-            self._gone[a] = change
+            self.gone[a] = change
 
     def _paired(self, a: int, b: int) -> None:
         mine, theirs = self.old.steps[a], self.new.steps[b]
@@ -179,7 +180,7 @@ class Comparison:
         whole = self._difference(before, after) if len(olds + news) <= 2 * _MOST_QUOTED else None
         for ref in olds:
             item = whole or Difference(argument.name, self.old.name_of(ref), None)
-            self._tell(self._gone.get(ref.step), reader, item)
+            self._tell(self.gone.get(ref.step), reader, item)
         for ref in news:
             item = whole or Difference(argument.name, None, self.new.name_of(ref))
             self._tell(self._addition(ref), reader, item)
@@ -189,7 +190,7 @@ class Comparison:
         """Reading an added step, or no longer a removed one, belongs to that step's change."""
         if self.forward[before.step] == after.step:
             return before.result != after.result
-        owner = self._addition(after) or self._gone.get(before.step)
+        owner = self._addition(after) or self.gone.get(before.step)
         difference = Difference(name, self.old.name_of(before), self.new.name_of(after))
         self._tell(owner, reader, difference)
         return owner is None
