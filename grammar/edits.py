@@ -59,6 +59,18 @@ def line_end(text: str, offset: int) -> int:
     return comment.end() if comment else offset
 
 
+def above_comments(document: Document, offset: int) -> int:
+    """The start of the comment lines that stand directly above an offset."""
+    for comment in reversed([c for c in document.comments if c.end <= offset]):
+        between = document.source.text[comment.end : offset].replace("\r\n", "\n")
+        if between.strip() or len(between.strip(" \t")) != 1:
+            break
+        if indent_at(document.source, comment.start) is None:
+            break
+        offset = comment.start
+    return offset
+
+
 def add_extensions(
     document: Document, lines: Sequence[str], below: syntax.Syntax | None = None
 ) -> Edit:

@@ -1,6 +1,7 @@
 """Parses text, and carries on after a syntax error at the next statement."""
 
 from collections.abc import Iterator
+from pathlib import PurePath
 from typing import Any
 
 from nnefkit.grammar import syntax
@@ -12,9 +13,19 @@ from nnefkit.grammar.limits import MOST_ERRORS, building_trees, current_limits, 
 from nnefkit.grammar.recovery import Recovery
 from nnefkit.grammar.source import Source, Span
 
+GRAPH_FILE = "graph.nnef"
+
 
 def parse(source: Source) -> syntax.Document:
-    """Parse a `graph.nnef`, or raise its first syntax error."""
+    """Parse a model's text, or raise its first syntax error."""
+    document = parse_model_or_library(source)
+    if document.is_library:
+        message = "this is a library of fragments, with no graph; give it to a model with --library"
+        raise Error(message, "syntax", Span(source, *[document.fragments[-1].end] * 2))
+    return document
+
+
+def parse_model_or_library(source: Source) -> syntax.Document:
     document, errors = parse_leniently(source)
     if errors:
         raise Error(errors[0])
@@ -45,6 +56,9 @@ def parse_leniently(source: Source) -> tuple[syntax.Document, list[Diagnostic]]:
         of_kind(syntax.Broken),
         frozenset(parser.callees),
     )
+    # A graph.nnef without a graph has been cut short.
+    may_be_library = document.graph is None and PurePath(source.name).name != GRAPH_FILE
+    document.is_library = may_be_library and bool(document.fragments)
     if foreign := _foreign_version(document):
         return document, [foreign]
     errors = parser.errors + list(_misplaced(document, items, complete=not parser.errors))
@@ -138,11 +152,12 @@ def _misplaced(
 ) -> Iterator[Diagnostic]:
     """The grammar takes definitions in any order, so that these errors get plain words."""
     source = document.source
-    if not items or not isinstance(items[0], syntax.Version | syntax.Broken):
+    needs_version = not document.is_library or document.version
+    if needs_version and not (items and isinstance(items[0], syntax.Version | syntax.Broken)):
         span = Span(source, source.line_starts[0], source.line_starts[0])
         fix = Fix("Add the version line", span, f"version 1.0;{source.newline}")
         yield Diagnostic("syntax", "the file must start with 'version 1.0;'", span, fix=fix)
-    if items and document.graph is None and complete:
+    if items and document.graph is None and complete and not document.is_library:
         span = Span(source, items[-1].end, items[-1].end)
         yield Diagnostic("syntax", "expected 'graph', found the end of the file", span)
     for item in items:

@@ -22,6 +22,8 @@ KEYWORDS = frozenset(
     {"version", "extension", "graph", "fragment", "tensor", "for", "in", "yield", "if", "else"}
     | {"true", "false", *BUILT_INS}
 )
+LIBRARY_OFFSET = 1 << 40
+"""The offsets of a text's first library start here, those of its second at twice this."""
 _ESCAPE = re.compile(r"""\\(['"\\])""")
 
 
@@ -294,7 +296,10 @@ class Comment(Syntax):
 
 @define
 class Document:
-    """A parsed `graph.nnef`. Only after a syntax error can it lack a version or a graph."""
+    """A parsed `graph.nnef` or library.
+
+    A library has no graph, and needs no version. After a syntax error, any text may lack both.
+    """
 
     source: Source = field(eq=False)
     version: Version | None
@@ -304,13 +309,18 @@ class Document:
     comments: list[Comment] = field(eq=False)
     broken: list[Broken] = field(eq=False)
     callees: frozenset[str] = field(eq=False, repr=False)
+    is_library: bool = False
+    libraries: list[Source] = field(factory=list, eq=False, repr=False)
+    """The texts of the libraries that it enables, once they are linked."""
 
     @property
     def statements(self) -> list[Statement]:
         return self.graph.body.statements if self.graph else []
 
     def span(self, node: Syntax) -> Span:
-        return Span(self.source, node.start, node.end)
+        place, start = divmod(node.start, LIBRARY_OFFSET)
+        source = self.libraries[place - 1] if place else self.source
+        return Span(source, start, start + node.end - node.start)
 
 
 @define

@@ -10,6 +10,7 @@ from nnefkit.grammar import syntax
 from nnefkit.grammar.syntax import Name, Syntax
 from nnefkit.nnef.dialect import REGISTRY_EXTENSION, SYMBOL_EXTENSION
 from nnefkit.nnef.library import Library
+from nnefkit.nnef.linking import link
 from nnefkit.nnef.signatures import Signature, signature_of
 
 Owner = syntax.Fragment | syntax.GraphDefinition
@@ -50,7 +51,12 @@ class Index:
 
     def __init__(self, document: syntax.Document, library: Library) -> None:
         self.document, self.library = document, library
-        backwards, lines = document.fragments[::-1], document.extensions
+        self.links = link(document, library)
+        self.linked_fragments = [f for each in self.links.libraries for f in each.fragments]
+        linked_lines = [line for each in self.links.libraries for line in each.extensions]
+        self.extensions = lines = [*document.extensions, *linked_lines]
+        """The text's own lines, and those of its libraries."""
+        backwards = [*document.fragments, *self.linked_fragments][::-1]
         self.fragments = {f.name.name: f for f in backwards if f.body}
         """The fragment that a call of each name expands: the first one with a body."""
         self.declared = {f.name.name: f for f in backwards} | self.fragments
@@ -58,6 +64,13 @@ class Index:
         self.registries = [line.rest for line in lines if line.name == REGISTRY_EXTENSION]
         self.symbols = {line.rest for line in lines if line.name == SYMBOL_EXTENSION}
         self._assignments: dict[int, dict[str, list[syntax.Assignment]]] = {}
+
+    @cached_property
+    def callees(self) -> frozenset[str]:
+        """Every name that the text calls, itself or through the fragments of a library."""
+        used = self.reachable(self.document.statements) if self.linked_fragments else ()
+        linked = [f for f in self.linked_fragments if f.name.name in used]
+        return self.document.callees.union(*map(syntax.callees_in, linked))
 
     @cached_property
     def declared_signatures(self) -> dict[str, Signature]:
@@ -133,7 +146,7 @@ class Index:
     def updaters(self) -> set[str]:
         """The operations called that update a variable, and the fragments that lead to those."""
         callers: dict[str, list[str]] = {}
-        for found in self.resolutions:
+        for found in (*self.resolutions, *(_Resolver(f).run() for f in self.linked_fragments)):
             caller = [found.owner.name.name] if isinstance(found.owner, syntax.Fragment) else []
             for call in found.calls:
                 callers.setdefault(call.callee.name, []).extend(caller)

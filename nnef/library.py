@@ -99,6 +99,9 @@ class Library(Protocol):
     def load(self, registry: str) -> str:
         """Make a registry's operations known, and give its usual name. Raises if there is none."""
 
+    def fragment_libraries(self) -> Mapping[str, syntax.Document]:
+        """The registries that are files of fragments, by name."""
+
     def find(self, name: str) -> Definition | None: ...
 
     def registry_of(self, name: str) -> str | None:

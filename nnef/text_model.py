@@ -10,10 +10,11 @@ from nnefkit.grammar.errors import Error
 from nnefkit.grammar.parser import parse, parse_quantization
 from nnefkit.grammar.source import BYTE_ORDER_MARK
 from nnefkit.nnef.blobs import Blob
-from nnefkit.nnef.dialect import Dialect, dialect_named, dialect_of
+from nnefkit.nnef.dialect import Dialect, dialect_named
 from nnefkit.nnef.files import DIALECT_FILE, GRAPH, QUANT, Files, decode
 from nnefkit.nnef.index import Index
 from nnefkit.nnef.library import Library
+from nnefkit.nnef.linking import dialect_with_libraries
 
 
 @define(eq=False, slots=False)
@@ -26,7 +27,7 @@ class TextModel:
     def parse(files: Files, library: Library, dialect: Dialect | None) -> "TextModel":
         document = parse(decode(files.blobs[GRAPH]))
         return TextModel(
-            document, files, library.in_dialect(dialect or detect_dialect(document, files))
+            document, files, library.in_dialect(dialect or detect_dialect(document, files, library))
         )
 
     @cached_property
@@ -45,7 +46,7 @@ class TextModel:
     def files_to_save(self) -> Files:
         """With a file that names the dialect, if and only if the text does not tell it."""
         dialect = self.library.dialect
-        is_told = dialect_of(self.document) is dialect
+        is_told = dialect_with_libraries(self.document, self.library) is dialect
         if not is_told and _named_dialect(self.files) is dialect:
             return self.files
         return self.files.changed({DIALECT_FILE: None if is_told else f"{dialect}\n"})
@@ -56,8 +57,8 @@ class TextModel:
         return parse_quantization(source) if source else None
 
 
-def detect_dialect(document: syntax.Document, files: Files | None) -> Dialect:
-    return files and _named_dialect(files) or dialect_of(document)
+def detect_dialect(document: syntax.Document, files: Files | None, library: Library) -> Dialect:
+    return files and _named_dialect(files) or dialect_with_libraries(document, library)
 
 
 def _named_dialect(files: Files) -> Dialect | None:

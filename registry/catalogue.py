@@ -6,7 +6,7 @@ from importlib import import_module
 from typing import Any, cast
 
 from nnefkit.grammar import syntax
-from nnefkit.grammar.errors import Error
+from nnefkit.grammar.errors import Error, Note
 from nnefkit.grammar.suggestions import misspelt
 from nnefkit.nnef.builder import Builder
 from nnefkit.nnef.dialect import KHRONOS, dialect_named
@@ -52,7 +52,7 @@ class Catalogue:
 
     def __init__(self, dialect: str = KHRONOS, registries: Iterable[Registry] = ()) -> None:
         self.dialect = dialect_named(dialect)
-        self.own = tuple(registries)
+        self.own = _distinct(registries)
         self._owners: dict[str, Registry] = dict.fromkeys(STANDARD.operations, STANDARD)
 
     def in_dialect(self, dialect: str) -> "Catalogue":
@@ -73,6 +73,9 @@ class Catalogue:
             found = self._named(registry)
             self._owners.update(dict.fromkeys(found.operations, found))
         return registry
+
+    def fragment_libraries(self) -> Mapping[str, syntax.Document]:
+        return {r.name: r.document for r in self.own if r.document}
 
     def find(self, name: str) -> Definition | None:
         owner = self._owner(name)
@@ -156,7 +159,19 @@ class Catalogue:
         if name in installed:
             return _installed(installed[name])
         known = [*(registry.name for registry in self.own), *BUILT_IN, *installed]
-        raise misspelt(f"there is no registry '{name}'", "unknown-registry", name, known)
+        error = misspelt(f"there is no registry '{name}'", "unknown-registry", name, known)
+        raise error.at(None, [Note("for a file of fragments, give its path with --library")])
+
+
+def _distinct(registries: Iterable[Registry]) -> tuple[Registry, ...]:
+    """A library is named after its file, so its name may be taken without anyone meaning it."""
+    given, texts = tuple(registries), dict[str, str]()
+    for name, source in ((r.name, r.document.source) for r in given if r.document):
+        is_ours = name in (*BUILT_IN, *_EMPTY, STANDARD.name)
+        if is_ours or texts.setdefault(name, source.text) != source.text:
+            message = f"another registry is named '{name}' too; rename this file"
+            raise Error(message, "duplicate", path=source.name)
+    return given
 
 
 def _built_in(name: str) -> Registry:

@@ -7,15 +7,15 @@ from nnefkit.grammar.errors import Error
 from nnefkit.grammar.formatter.line_breaks import Page
 from nnefkit.grammar.formatter.words import Phrase, Word, phrases
 from nnefkit.grammar.limits import building_trees
-from nnefkit.grammar.parser import parse, parse_quantization
+from nnefkit.grammar.parser import parse_model_or_library, parse_quantization
 from nnefkit.grammar.source import BYTE_ORDER_MARK, Source
 
 Parsed = syntax.Document | syntax.QuantDocument
 
 
 def format_graph(source: Source) -> str:
-    """The text of a `graph.nnef`, laid out. Raises its first syntax error, if it has one."""
-    return _formatted(source, parse)
+    """The text of a model or a library, laid out. Raises its first syntax error."""
+    return _formatted(source, parse_model_or_library)
 
 
 def format_quantization(source: Source) -> str:

@@ -89,6 +89,9 @@ class CalleeTable:
         if name in self.index.declared:
             message = f"'{name}' is declared without a body, and no registry defines it"
             return Error(message, "unknown-operation", span)
+        for registry, text in self.library.fragment_libraries().items():
+            if any(fragment.body and fragment.name.name == name for fragment in text.fragments):
+                return Error(self._missing_extension(name, registry, span))
         known = [*self.fragments, *self.library.names(), *syntax.BUILT_INS]
         return misspelt(f"there is no operation '{name}'", "unknown-operation", name, known, span)
 

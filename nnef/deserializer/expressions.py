@@ -89,6 +89,8 @@ class Expressions:
         return operators.binary(symbol, a, b, self.dialect, self.budget.spend_items)
 
     def span(self, node: syntax.Syntax) -> Span:
+        if node.start >= syntax.LIBRARY_OFFSET:
+            return self.index.document.span(node)
         return Span(self.source, node.start, node.end)
 
     def unpack(
@@ -189,11 +191,10 @@ class Expressions:
             b = self.evaluate(operand, scope)
             result = self.combine(symbol, a, b)
             if result is None:
-                left = Argument(
-                    None, a, Span(self.source, node.start, left_end), f"the left side of '{symbol}'"
-                )
+                before = self.span(syntax.Syntax(node.start, left_end))
+                left = Argument(None, a, before, f"the left side of '{symbol}'")
                 right = Argument(None, b, self.span(operand), f"the right side of '{symbol}'")
-                span = Span(self.source, node.start, operand.end)
+                span = self.span(syntax.Syntax(node.start, operand.end))
                 result = self.operate(symbol, [left, right], span, scope)
             a, left_end = result, operand.end
         return a

@@ -72,13 +72,13 @@ class Elaboration:
 def elaborate(model: TextModel, weights: str = "optional") -> Elaboration:
     """`weights` is "required", "optional" (checked where present) or "ignored"."""
     with building_trees():
-        return _Elaborator(model, weights, Budget(model.document.source.text), 0).run()
+        return Elaborator(model, weights, Budget(model.document.source.text), 0).run()
 
 
 @deep_recursion
 def properties(model: TextModel) -> dict[str, Value]:
     """The pairs that a model's metadata fragment lists."""
-    elaborator = _Elaborator(model, "optional", Budget(model.document.source.text), 0)
+    elaborator = Elaborator(model, "optional", Budget(model.document.source.text), 0)
     elaborator.read_extensions()
     for fragment in filter(model.library.is_metadata, model.document.fragments):
         for statement in fragment.body.assignments[:1] if fragment.body else ():
@@ -94,7 +94,7 @@ def _is_property(pair: Value) -> bool:
     return isinstance(pair, tuple | list) and len(pair) == 2 and isinstance(pair[0], str)
 
 
-class _Elaborator(Evaluator):
+class Elaborator(Evaluator):
     """An evaluator of a whole model, with its files, that goes on after an error."""
 
     def __init__(self, model: TextModel, weights: str, budget: Budget, depth: int) -> None:
@@ -142,7 +142,10 @@ class _Elaborator(Evaluator):
         )
 
     def read_extensions(self) -> None:
-        for extension in self.document.extensions:
+        for fragment, conflict in self.index.links.conflicts:
+            if fragment is None or fragment in self.index.reachable(self.document.statements):
+                self._report(conflict, None)
+        for extension in self.index.extensions:
             with self._reporting(extension):
                 if extension.name == REGISTRY_EXTENSION:
                     self._enable(extension.rest)
@@ -182,7 +185,7 @@ class _Elaborator(Evaluator):
         self.budget.check_depth(label, self.depth + 1)
         files, path = submodel_files(self.model.files, label), inner_path(label, "submodel")
         model = TextModel.parse(files, self.library, self.library.dialect)
-        inner = _Elaborator(model, self.weights_policy, self.budget, self.depth + 1).run()
+        inner = Elaborator(model, self.weights_policy, self.budget, self.depth + 1).run()
         self.weights.update({f"{path}/{name}": weight for name, weight in inner.weights.items()})
         return inner.valid_graph()
 

@@ -43,7 +43,7 @@ class Evaluator(Expressions):
     def __init__(self, index: Index, budget: Budget | None = None) -> None:
         super().__init__(index, budget or Budget(index.document.source.text))
         self.document, self.library, self.fragments = index.document, index.library, index.fragments
-        self.callees = index.document.callees
+        self.callees = index.callees
         self.diagnostics: list[Diagnostic] = []
         self.callee_table = CalleeTable(
             index, lambda n: self.evaluate(n, Scope({})), self.diagnostics
@@ -225,7 +225,7 @@ class Evaluator(Expressions):
         call = Call(values, coercion.generic, builder.dialect, self)
         op, operands = operation.deserialize(call)
         try:
-            outputs = self._add(op, list(operands))
+            outputs = self.add(signature, call, op, list(operands))
         except Error as error:
             raise error.at(span, self._operand_notes(flat(operands))) from None
         if len(signature.results) > 1:
@@ -236,8 +236,13 @@ class Evaluator(Expressions):
             return list(outputs)
         return outputs[0]
 
-    def _add(self, op: Operation, operands: list[Any]) -> tuple[Tensor, ...]:
-        """Add a node. Where a text has updates, the variables of one label are one tensor."""
+    def add(
+        self, signature: Signature, call: Call, op: Operation, operands: list[Any]
+    ) -> tuple[Tensor, ...]:
+        """Add the node of a call. A subclass may step in here, and look at the call.
+
+        Where a text has updates, the variables of one label are one tensor.
+        """
         builder = self.builder
         if op.assigns:
             operands[0] = self._originals.get(operands[0], operands[0])

@@ -58,6 +58,14 @@ def named_arrays(path: StrPath, names: Collection[str]) -> dict[str, Array]:
     return dict(zip(names, arrays.values(), strict=True))
 
 
+def array_named(path: StrPath, name: str) -> Array:
+    """The array of that name in a file, or the only one there."""
+    held = read_arrays(path)
+    if name not in held and len(held) != 1:
+        raise Error(f"none of the {len(held)} arrays is named '{name}'", "input", path=path)
+    return held[name] if name in held else held.popitem()[1]
+
+
 def _read_npy(stream: IO[bytes], size: int) -> Array:
     """numpy allocates what a header claims, so the claim is checked first."""
     with stream:

@@ -11,10 +11,11 @@ from numpy.typing import DTypeLike
 
 from nnefkit.building.evaluator import LineEvaluator
 from nnefkit.building.handles import Handle
+from nnefkit.editing.extents import read_extent
+from nnefkit.editing.names import checked_name
 from nnefkit.editing.python_values import (
     CallWriter,
     as_array,
-    checked_name,
     external_call,
     variable_statement,
 )
@@ -67,7 +68,7 @@ class GraphBuilder:
         self._counts: dict[str, int] = {}
 
     def input(self, name: str, shape: Sequence[Any], dtype: DTypeLike = FLOAT32) -> Handle:
-        """Declare an input. In tract's dialect, an extent may be the name of a symbol."""
+        """Declare an input. In tract's dialect, an extent may be text such as `2 * S`."""
         dialect, fact = self._library.dialect, _input_fact(shape, dtype)
         symbols = dims.symbols_in(fact.shape)
         if not dialect.has_tract_extensions and (
@@ -214,7 +215,7 @@ class GraphBuilder:
 
 def _input_fact(shape: Sequence[Any], dtype: DTypeLike) -> Fact:
     try:
-        extents = [dims.symbol(checked_name(e)) if isinstance(e, str) else e for e in shape]
+        extents = [read_extent(e) if isinstance(e, str) else e for e in shape]
         extents = [e if isinstance(e, dims.Symbolic) else operator.index(e) for e in extents]
     except TypeError:
         message = f"a shape is a list of whole numbers and symbols, such as ['N', 3], not {shape!r}"

@@ -60,6 +60,7 @@ def check(
             files, dialect = model.text.files, dialect or model.dialect
             registries = [*registries, *getattr(model.text.library, "own", ())]
         source = decode(files.blobs[GRAPH])
+        registries = Catalogue(registries=registries).own
     except Error as error:
         return [error.diagnostic]
     return analyse(
@@ -79,11 +80,12 @@ def analyse(
     """Check a text, saved or not, in place of the graph among `files`. No error in it raises."""
     with building_trees():
         document, found = _parse(source)
+        catalogue = Catalogue(registries=registries)
         try:
-            dialect = dialect or detect_dialect(document, files)
+            dialect = dialect or detect_dialect(document, files, catalogue)
         except Error as error:
             dialect, found = dialect_of(document), [*found, error.diagnostic]
-        library = Catalogue(dialect, registries)
+        library = catalogue.in_dialect(dialect)
         model = TextModel(document, files or Files("", {}), library)
         found += _read_quantization(model) + _unresolved(model.files)
         elaboration = elaborate(model, "required" if weights and files else "ignored")
@@ -93,10 +95,12 @@ def analyse(
             found += unreached.errors(model, elaboration)
         errors = {diagnostic.code for diagnostic in found if diagnostic.severity == "error"}
         found += extensions.unknown(document)
-        if library.dialect.checks_declarations and target is None:
+        if library.dialect.checks_declarations and target is None and not document.is_library:
             found += extensions.missing(document, resolutions)
         found += unused.warnings(model, elaboration, errors, weights)
-        if target and not errors and all(diagnostic.code != "unchecked" for diagnostic in found):
+        is_complete = document.graph and all(d.code != "unchecked" for d in found)
+        if target and not errors and is_complete:
+            found += extensions.libraries(model, target)
             found += _portability(model, elaboration, target)
         return Analysis(model, elaboration, resolutions, repeats.capped(_ordered(found, source)))
 

@@ -18,6 +18,7 @@ from nnefkit.nnef.dialect import (
     registry_line,
 )
 from nnefkit.nnef.index import Resolution
+from nnefkit.nnef.text_model import TextModel
 from nnefkit.registry.catalogue import BUILT_IN
 
 _KNOWN = (
@@ -67,6 +68,14 @@ def missing(document: syntax.Document, resolutions: list[Resolution]) -> Iterato
             yield Diagnostic(
                 "missing-extension", message, document.span(place), fix=fix, severity="warning"
             )
+
+
+def libraries(model: TextModel, target: str) -> Iterator[Diagnostic]:
+    """No target knows where a library's file is."""
+    for line in model.document.extensions:
+        if line.name == REGISTRY_EXTENSION and line.rest in model.library.fragment_libraries():
+            message = f"only nnefkit reads libraries; 'nnefkit convert --to {target}' fixes that"
+            yield Diagnostic("portability", message, model.document.span(line), severity="warning")
 
 
 def _names(extension: syntax.Extension) -> list[str]:

@@ -27,7 +27,7 @@ _LITERAL_PARTS = (syntax.Number, syntax.String, syntax.Logical, syntax.Sequence,
 def errors(model: TextModel, elaboration: Elaboration) -> list[Diagnostic]:
     """Those that the elaboration has not reported already."""
     checker = _Checker(model, elaboration)
-    checks_all = checker.dialect.checks_declarations
+    checks_all = checker.dialect.checks_declarations or model.document.is_library
     resolutions = model.index.resolutions if checks_all else model.index.used_resolutions
     errors = sum(d.severity == "error" for d in elaboration.diagnostics)
     found = (error for resolution in resolutions for error in checker.errors(resolution))

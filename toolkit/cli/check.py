@@ -2,13 +2,16 @@
 
 import os
 from collections.abc import Iterable, Iterator
+from functools import partial
 from pathlib import PurePath
+from typing import Any
 
 import click
 
 from nnefkit.checking import check, reports
-from nnefkit.cli.options import DIALECT, reading_options
+from nnefkit.cli.options import DIALECT, loading, model_options
 from nnefkit.git.owners import owners_on_disk
+from nnefkit.grammar.errors import Diagnostic, Error
 from nnefkit.nnef.files import GRAPH, QUANT
 
 _FORMATS = {"text": reports.as_text, "json": reports.as_json, "github": reports.as_github}
@@ -32,7 +35,7 @@ _FORMATS = {"text": reports.as_text, "json": reports.as_json, "github": reports.
     show_default=True,
     help="Text for people, a JSON list, or annotations for GitHub Actions.",
 )
-@reading_options
+@model_options
 def command(
     models: tuple[str, ...],
     strict: bool,
@@ -44,19 +47,39 @@ def command(
 ) -> int:
     """Report every error in models, and what deserves a warning.
 
-    MODEL is a folder, an archive or a graph's text file. Nothing is run, and only the headers of
-    tensor files are read. Exits with 1 if there is an error.
+    MODEL is a folder, an archive, a graph's text file or a library. Nothing is run, and only the
+    headers of tensor files are read. Exits with 1 if there is an error.
     """
-    diagnostics = [
-        diagnostic
-        for model in dict.fromkeys(_models_of(models, ignore_unknown))
-        for diagnostic in check(model, dialect=dialect, weights=not no_weights, target=target)
-    ]
+    paths = dict.fromkeys(_models_of(models, ignore_unknown))
+    try:
+        options = loading()
+    except Error as error:
+        diagnostics = [error.diagnostic]
+    else:
+        diagnostics = [
+            d for p in paths for d in _check(p, dialect, not no_weights, target, options)
+        ]
     if report := _FORMATS[format_](diagnostics):
         click.echo(report)
     if format_ == "text":
         click.echo(("\n" if diagnostics else "") + reports.summary(diagnostics), err=True)
     return int(any(strict or diagnostic.severity == "error" for diagnostic in diagnostics))
+
+
+def _check(
+    path: str, dialect: str | None, weights: bool, target: str | None, options: dict[str, Any]
+) -> list[Diagnostic]:
+    """Only a valid model can take other shapes, so the errors that it has already come first."""
+    checked = partial(check, weights=weights, target=target)
+    found = checked(path, dialect=dialect, registries=options["registries"])
+    if not (options["shapes"] or options["constants"]) or any(d.severity == "error" for d in found):
+        return found
+    from nnefkit.model import load  # slow to import
+
+    try:
+        return checked(load(path, dialect, **options))
+    except Error as error:
+        return [error.diagnostic]
 
 
 def _models_of(paths: Iterable[str], ignore_unknown: bool) -> Iterator[str]:

@@ -1,12 +1,15 @@
 """Options that several commands share."""
 
-from collections.abc import Callable
-from typing import Any, TypeVar
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
 from nnefkit.grammar.errors import Error
 from nnefkit.grammar.limits import limits
+
+if TYPE_CHECKING:
+    from nnefkit.registry.registry import Registry
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 DIALECT = click.Choice(["khronos", "tract"])
@@ -49,6 +52,72 @@ def reading_options(command: Command) -> Command:
     """`--dialect`, passed on as `dialect`, and `--limit`."""
     help = "Read the text in this dialect, whatever it looks like."
     return click.option("--dialect", type=DIALECT, help=help)(limit_option(command))
+
+
+def library_option(command: Command) -> Command:
+    """`--library`, which `libraries` reads."""
+    return click.option(
+        "--library",
+        metavar="FILE",
+        type=click.Path(),
+        multiple=True,
+        envvar="NNEFKIT_LIBRARY",
+        show_envvar=True,
+        expose_value=False,
+        callback=_keep,
+        help="A file of fragments, which a model enables by the file's name.",
+    )(command)
+
+
+def model_options(command: Command) -> Command:
+    """`reading_options`, with `--library`, `--shape` and `--constant`, which `loading` reads."""
+    for name, metavar, help in (
+        ("--constant", "NAME=VALUE", "Fix an input: a number, a list such as 1,2,3, or a file."),
+        ("--shape", "NAME=1,3,H,W", "Give an input other extents: numbers, symbols or 2*S."),
+    ):
+        settings: dict[str, Any] = {"multiple": True, "expose_value": False, "callback": _keep}
+        command = click.option(name, metavar=metavar, help=help, **settings)(command)
+    return library_option(reading_options(command))
+
+
+def library_paths() -> list[str]:
+    return [path for path in dict.fromkeys(_kept("library")) if path]
+
+
+def libraries() -> "list[Registry]":
+    from nnefkit.registry.registry import Registry  # `fmt` should not wait for the operations
+
+    return list(map(Registry.from_file, library_paths()))
+
+
+def loading() -> dict[str, Any]:
+    """What `model_options` were given, as keywords for `load` or `open_files`."""
+    shapes, constants = (named_values(_kept(name), f"--{name}") for name in ("shape", "constant"))
+    if shapes or constants:
+        from nnefkit.cli.values import read_constants, read_shapes  # slow to import
+
+        shapes, constants = read_shapes(shapes), read_constants(constants)
+    return {"registries": libraries(), "shapes": shapes, "constants": constants}
+
+
+def named_values(pairs: Iterable[str], option: str, what: str = "VALUE") -> dict[str, Any]:
+    """The texts of a repeatable option of the form NAME=VALUE."""
+    values: dict[str, str] = {}
+    for pair in pairs:
+        name, equals, value = (part.strip() for part in pair.partition("="))
+        if not name or not equals:
+            raise click.BadParameter(f"expected NAME={what}, not '{pair}'", param_hint=option)
+        if values.setdefault(name, value) != value:
+            raise click.BadParameter(f"'{name}' is given twice", param_hint=option)
+    return values
+
+
+def _keep(context: click.Context, parameter: click.Parameter, values: tuple[str, ...]) -> None:
+    context.meta[f"nnefkit.{parameter.name}"] = values
+
+
+def _kept(name: str) -> tuple[str, ...]:
+    return tuple(click.get_current_context().meta.get(f"nnefkit.{name}", ()))
 
 
 def set_option(command: Command) -> Command:

@@ -11,7 +11,7 @@ from nnefkit.arrays.compare import compare
 from nnefkit.arrays.io import named_arrays, read_arrays, write_arrays
 from nnefkit.arrays.random import random_inputs
 from nnefkit.cli.display import Advance, print_table, progress
-from nnefkit.cli.options import pulse_options, reading_options, set_option
+from nnefkit.cli.options import loading, model_options, pulse_options, set_option
 from nnefkit.grammar.errors import Error, printable
 from nnefkit.grammar.suggestions import misspelt
 from nnefkit.model import Model, load
@@ -50,7 +50,7 @@ MOST_STATEMENTS_SHOWN = 20
 @click.option(
     "--provider", "providers", metavar="NAME", multiple=True, help="One of onnxruntime's to use."
 )
-@reading_options
+@model_options
 def command(
     path: str,
     inputs: str | None,
@@ -87,7 +87,7 @@ def command(
         raise click.UsageError("--provider needs --engine onnxruntime")
     timings = None
     with progress("Running") as advance:
-        unbound = load(path, dialect)
+        unbound = load(path, dialect, **loading())
         model = unbound.bind(**symbols) if symbols else unbound
         arrays = _given_inputs(model, inputs, singles, random)
         if random:

@@ -6,7 +6,8 @@ from functools import cached_property
 from attrs import define, field
 
 from nnefkit.editing.body import Body, Definition
-from nnefkit.editing.python_values import CallWriter, checked_name, variable_statement
+from nnefkit.editing.names import checked_name
+from nnefkit.editing.python_values import CallWriter, variable_statement
 from nnefkit.editing.variables import Variables
 from nnefkit.grammar import syntax
 from nnefkit.grammar.edits import Edit, add_extensions, apply_edits, line_end, removal
@@ -83,10 +84,7 @@ class Draft:
 
         def store(array: Array, parameter: str) -> str:
             name = self.fresh_name(f"{stem}_{parameter}")
-            label = self._labels.fresh(name.lower())
-            self.added.add(label)
-            self.store(label_path(label), array)
-            declarations.append(variable_statement(name, array, label))
+            declarations.append(variable_statement(name, array, self.store_anew(name, array)))
             return name
 
         def neighbours() -> list[DType]:
@@ -98,6 +96,13 @@ class Draft:
 
     def store(self, path: str, array: Array, quantized: bool = False) -> None:
         self.files.append((path, Blob(self.model.files.display(path), encode(array, quantized))))
+
+    def store_anew(self, stem: str, array: Array, quantized: bool = False) -> str:
+        """Store an array under a label that no other has, and return that label."""
+        label = self._labels.fresh(stem.lower() if PLAIN_NAME.match(stem) else "constant")
+        self.added.add(label)
+        self.store(label_path(label), array, quantized)
+        return label
 
     def enable(self, callee: str) -> None:
         """Add the extension line that an operation needs. Raises if there is no such operation."""

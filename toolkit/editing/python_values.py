@@ -1,15 +1,16 @@
 """Writes the NNEF call that a Python call stands for."""
 
+import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from attrs import frozen
 
+from nnefkit.editing.extents import read_extent
 from nnefkit.grammar.errors import Error
 from nnefkit.grammar.literals import spell_name, spell_string
 from nnefkit.grammar.suggestions import misspelt
-from nnefkit.grammar.syntax import KEYWORDS
 from nnefkit.interpreter.inputs import typed
 from nnefkit.nnef.dialect import Dialect
 from nnefkit.nnef.dims import Symbolic, show
@@ -20,6 +21,7 @@ from nnefkit.nnef.signatures import Signature, Type
 from nnefkit.nnef.values import spell
 
 _UNKNOWN = Type("?")
+_EXPRESSION = re.compile(r"[-+*/ ]|^[0-9]")
 
 
 @frozen(eq=False)
@@ -75,6 +77,8 @@ class CallWriter:
         is_tensor = wanted.kind == "tensor"
         if isinstance(value, Reference):
             return spell_name(value.name)
+        if isinstance(value, str) and wanted.kind == "dim" and _EXPRESSION.search(value):
+            return str(read_extent(value))
         if isinstance(value, str):
             return spell_name(value) if wanted.kind in ("tensor", "dim") else spell_string(value)
         if is_tensor and isinstance(value, np.ndarray | list | tuple):
@@ -125,14 +129,6 @@ def as_array(value: Any, name: str) -> Array:
     if array.dtype.kind not in "fiub":
         raise Error(f"'{name}' must hold numbers or logicals, not {array.dtype} items", "type")
     return array
-
-
-def checked_name(name: str) -> str:
-    """A name for a new tensor, which both tract and Khronos's tools will read."""
-    if not isinstance(name, str) or spell_name(name) != name or name in {*KEYWORDS, "inf"}:
-        message = f"{name!r} cannot name a tensor: use letters, digits and _, and no keyword"
-        raise Error(message, "usage")
-    return name
 
 
 def variable_statement(name: str, array: Array, label: str) -> str:

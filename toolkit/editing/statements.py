@@ -8,7 +8,8 @@ from attrs import evolve
 from nnefkit.editing import weights
 from nnefkit.editing.body import Definition
 from nnefkit.editing.draft import Draft
-from nnefkit.editing.python_values import CallWriter, Reference, checked_name, external_call
+from nnefkit.editing.names import checked_name
+from nnefkit.editing.python_values import CallWriter, Reference, external_call
 from nnefkit.grammar import edits, syntax
 from nnefkit.grammar.edits import Edit, remove_statements
 from nnefkit.grammar.errors import Error

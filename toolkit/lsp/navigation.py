@@ -6,15 +6,15 @@ from lsprotocol import types
 from pygls.uris import from_fs_path
 
 from nnefkit.editing import draft
-from nnefkit.editing.python_values import checked_name
+from nnefkit.editing.names import checked_name
 from nnefkit.grammar import syntax
 from nnefkit.grammar.errors import Error
-from nnefkit.grammar.literals import spell_string
 from nnefkit.lsp.buffer import Buffer
 from nnefkit.lsp.entities import Entity, Mention, entities, entity_at
 from nnefkit.lsp.positions import Ruler
 from nnefkit.nnef.dialect import TRACT_PREFIX
 from nnefkit.nnef.index import assigned_names
+from nnefkit.nnef.linking import respelt
 
 
 def locations(buffer: Buffer, offset: int) -> list[types.Location]:
@@ -98,5 +98,4 @@ def _taken(buffer: Buffer, entity: Entity) -> set[str]:
 
 
 def _respelt(ruler: Ruler, mention: Mention, name: str) -> types.TextEdit:
-    text = spell_string(name, mention.spelling[0]) if isinstance(mention, syntax.String) else name
-    return types.TextEdit(ruler.range(mention.start, mention.end), text)
+    return types.TextEdit(ruler.range(mention.start, mention.end), respelt(mention, name))

@@ -1,0 +1,1 @@
+"""Makes a model from other material: libraries, weights, new shapes and other models."""

@@ -1,0 +1,43 @@
+"""Reads the shapes and the numbers that are typed on the command line."""
+
+import ast
+import re
+from collections.abc import Mapping
+from typing import Any
+
+import click
+
+from nnefkit.arrays.io import array_named
+from nnefkit.editing.extents import read_shape
+from nnefkit.grammar.errors import Error
+from nnefkit.nnef.dims import Shape
+
+_WORDS = {"true": "True", "false": "False", "inf": "1e999"}
+
+
+def read_shapes(texts: Mapping[str, str]) -> dict[str, Shape]:
+    try:
+        return {name: read_shape(text) for name, text in texts.items()}
+    except Error as error:
+        raise click.BadParameter(error.message, param_hint="--shape") from None
+
+
+def read_constants(texts: Mapping[str, str]) -> dict[str, Any]:
+    return {
+        name: array_named(text, name)
+        if text.lower().endswith((".npy", ".npz", ".dat"))
+        else read_numbers(text, "--constant")
+        for name, text in texts.items()
+    }
+
+
+def read_numbers(text: str, option: str) -> Any:
+    """A number or a logical, or a list of them: `1,2,3` or `[[1, 2], [3, 4]]`."""
+    literal = re.sub(r"[a-z]{3,}", lambda word: _WORDS.get(word[0], "?"), text.lower())
+    try:
+        if re.fullmatch(r"(?:[-+\d.e,()\[\] ]|True|False)+", literal):
+            return ast.literal_eval(literal.strip())
+    except (SyntaxError, ValueError, RecursionError):
+        pass
+    message = f"expected a number, true, false or a list such as 1,2,3, not '{text}'"
+    raise click.BadParameter(message, param_hint=option)
