@@ -5,7 +5,9 @@ An extent that depends on the items of an input is `UNKNOWN`, and so is all that
 Division by a number rounds down. By a symbolic value it cuts toward zero, as its text does.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
 from math import gcd, prod
 from typing import Literal
 
@@ -151,8 +153,40 @@ def at_least(a: Dim, b: Dim) -> bool | None:
 
 
 def differ(a: Dim, b: Dim) -> bool:
-    """Whether two dimensions are certainly different."""
-    return a != b and (at_least(a, b) is False or at_least(b, a) is False)
+    """Whether two dimensions are certainly different. If not, the caller takes them as equal."""
+    if a == b:
+        return False
+    if at_least(a, b) is False or at_least(b, a) is False:
+        return True
+    assume_equal(a, b)
+    return False
+
+
+@frozen
+class Assumption:
+    """Two dimensions that a shape rule could not tell apart. If it `broadcasts`, 1 fits too."""
+
+    left: Dim
+    right: Dim
+    broadcasts: bool
+
+
+_assumptions: ContextVar[list[Assumption] | None] = ContextVar("assumptions", default=None)
+
+
+def assume_equal(a: Dim, b: Dim, broadcasts: bool = False) -> None:
+    if (recorded := _assumptions.get()) is not None and not _any_unknown(a, b):
+        recorded.append(Assumption(a, b, broadcasts))
+
+
+@contextmanager
+def recorded_assumptions() -> Iterator[list[Assumption]]:
+    """Collects what the shape rules take for granted while the block runs."""
+    token = _assumptions.set(recorded := list[Assumption]())
+    try:
+        yield recorded
+    finally:
+        _assumptions.reset(token)
 
 
 def negative(dim: Dim) -> bool:

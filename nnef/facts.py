@@ -5,7 +5,7 @@ from math import prod
 from typing import Any
 
 import numpy as np
-from attrs import field, frozen
+from attrs import evolve, field, frozen
 from numpy.typing import NDArray
 
 from nnefkit.grammar.errors import Error, require
@@ -72,6 +72,14 @@ class Fact:
 
     def bound(self, symbols: Symbols) -> "Fact":
         return self.with_shape(dims.substitute(dim, symbols) for dim in self.shape)
+
+    def substituted(self, symbols: Symbols) -> "Fact":
+        """Like `bound`, but it keeps what is known of the content, with symbols replaced there."""
+        value = self.value
+        if value is not None and value.dtype == object:
+            items = [dims.substitute(item, symbols) for item in value.flat]
+            value = settled(np.array(items, object).reshape(value.shape), self.dtype)
+        return evolve(self.bound(symbols), constant=self.constant, value=value)
 
     def __str__(self) -> str:
         name = self.dtype.name if self.type_name != "string" else "string"
@@ -153,6 +161,7 @@ def _merge(a: Shape, b: Shape) -> Shape | None:
         elif isinstance(x, int) and isinstance(y, int):
             return None
         else:
+            dims.assume_equal(x, y, broadcasts=True)
             merged.append(
                 x if isinstance(x, int) else y if isinstance(y, int) else dims.maximum(x, y)
             )

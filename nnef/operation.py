@@ -3,12 +3,11 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self, TypeVar
 
-import numpy as np
 from attrs import evolve, frozen
 
 from nnefkit.nnef import dims
 from nnefkit.nnef.dims import Dim, Symbols
-from nnefkit.nnef.facts import Array, DType, Fact, convert, settled
+from nnefkit.nnef.facts import Array, DType, Fact, convert
 
 if TYPE_CHECKING:
     from nnefkit.nnef.graph import Graph
@@ -165,9 +164,7 @@ class Literal(Operation):
         value = self.fact.value
         if value is None or value.dtype != object:
             return self
-        items = [dims.substitute(item, symbols) for item in value.flat]
-        value = np.array(items, object).reshape(value.shape)
-        return Literal(evolve(self.fact, value=settled(value, self.fact.dtype)))
+        return Literal(self.fact.substituted(symbols))
 
 
 @frozen

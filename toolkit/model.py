@@ -17,6 +17,7 @@ from nnefkit.nnef import dims
 from nnefkit.nnef.blobs import Blob
 from nnefkit.nnef.deserializer.model import Elaboration, elaborate, properties
 from nnefkit.nnef.dialect import dialect_named
+from nnefkit.nnef.dumper.standalone import standalone
 from nnefkit.nnef.dumper.write_back import write
 from nnefkit.nnef.facts import Array, Fact, shapes_differ
 from nnefkit.nnef.files import GRAPH, QUANT, Files, label_path
@@ -146,7 +147,8 @@ class Model:
     @deep_recursion
     def flatten(self) -> "Model":
         """The model with its fragments inlined and every statement written by a dumper."""
-        return Model(write(self.text, self.graph, self.graph, lambda statement: False))
+        model = self._standalone()
+        return Model(write(model.text, model.graph, model.graph, lambda statement: False))
 
     @deep_recursion
     def bind(self, /, **symbols: int) -> "Model":
@@ -169,6 +171,26 @@ class Model:
         from nnefkit.editing import Editor
 
         return Editor(self)
+
+    @deep_recursion
+    def with_shapes(self, shapes: Mapping[str, Any]) -> "Model":
+        """The model with other extents for some inputs: numbers, symbols, or text such as `2 * S`.
+
+        Numbers that stand for the old extents follow. Raises where it cannot be told which do.
+        Only tract's dialect has symbols, so a model that gains one is converted to it.
+        """
+        from nnefkit.authoring.shapes import with_shapes
+
+        model = Model(with_shapes(self.text, self.elaboration, shapes))
+        gains_symbols = self.dialect == "khronos" and model.graph.symbols() - self.graph.symbols()
+        return model.to_dialect("tract") if gains_symbols else model
+
+    @deep_recursion
+    def with_constants(self, constants: Mapping[str, Any]) -> "Model":
+        """The model with fixed values in place of some inputs. A single number fills its input."""
+        from nnefkit.authoring.constants import with_constants
+
+        return Model(with_constants(self.text, self.elaboration, constants))
 
     @deep_recursion
     def to_dialect(self, dialect: str) -> "Model":
@@ -208,7 +230,8 @@ class Model:
         """A model in tract's dialect that takes `pulse` frames of the axis `symbol` at each run."""
         from nnefkit.streaming import pulsify
 
-        return Model(pulsify(self.text, self.graph, symbol or self.time_symbol(), pulse))
+        model = self._standalone()
+        return Model(pulsify(model.text, model.graph, symbol or self.time_symbol(), pulse))
 
     @deep_recursion
     def with_state_exposed(self) -> "Model":
@@ -225,6 +248,9 @@ class Model:
         from nnefkit.streaming import Stream
 
         return Stream(self, symbol or self.time_symbol(), pulse)
+
+    def _standalone(self) -> "Model":
+        return Model(standalone(self.text)) if self.text.index.links.libraries else self
 
     def _new_runner(self, outputs: tuple[str, ...] | None, reference: bool) -> Runner:
         graph = self.graph
@@ -274,9 +300,18 @@ class Session:
         return other
 
 
-def load(path: StrPath, dialect: str | None = None, registries: Iterable[Registry] = ()) -> Model:
-    """Read a folder, a `graph.nnef` or an archive. Only errors of container or syntax raise."""
-    return open_files(read_files(path), dialect, registries)
+def load(
+    path: StrPath,
+    dialect: str | None = None,
+    registries: Iterable[Registry] = (),
+    shapes: Mapping[str, Any] | None = None,
+    constants: Mapping[str, Any] | None = None,
+) -> Model:
+    """Read a folder, a `graph.nnef` or an archive. Only errors of container or syntax raise.
+
+    `shapes` and `constants` go to `with_shapes` and `with_constants`, which need a valid model.
+    """
+    return open_files(read_files(path), dialect, registries, shapes, constants)
 
 
 def loads(
@@ -296,6 +331,14 @@ def loads(
     return open_files(Files("", {}).changed(contents), dialect, registries)
 
 
-def open_files(files: Files, dialect: str | None, registries: Iterable[Registry] = ()) -> Model:
+def open_files(
+    files: Files,
+    dialect: str | None,
+    registries: Iterable[Registry] = (),
+    shapes: Mapping[str, Any] | None = None,
+    constants: Mapping[str, Any] | None = None,
+) -> Model:
     chosen = None if dialect is None else dialect_named(dialect)
-    return Model(TextModel.parse(files, Catalogue(registries=registries), chosen))
+    model = Model(TextModel.parse(files, Catalogue(registries=registries), chosen))
+    model = model.with_shapes(shapes) if shapes else model
+    return model.with_constants(constants) if constants else model

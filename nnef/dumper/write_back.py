@@ -5,7 +5,7 @@ from bisect import bisect_left
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from nnefkit.grammar import syntax
-from nnefkit.grammar.edits import Edit, apply_edits, indent_at, removal, separator
+from nnefkit.grammar.edits import Edit, above_comments, apply_edits, removal, separator
 from nnefkit.grammar.limits import building_trees
 from nnefkit.grammar.literals import spell_name
 from nnefkit.nnef.blobs import Blob
@@ -183,19 +183,8 @@ class _Writer:
                 )
         assert self.document.graph is not None
         added = "".join(text + 2 * self.newline for text in texts.values() if text)
-        start = self._above_comments(self.document.graph.start)
+        start = above_comments(self.document, self.document.graph.start)
         return [*edits, Edit(start, start, added)]
-
-    def _above_comments(self, offset: int) -> int:
-        """The start of the comment lines that stand directly above an offset."""
-        for comment in reversed([c for c in self.document.comments if c.end <= offset]):
-            between = self.text[comment.end : offset].replace("\r\n", "\n")
-            if between.strip() or len(between.strip(" \t")) != 1:
-                break
-            if indent_at(self.document.source, comment.start) is None:
-                break
-            offset = comment.start
-        return offset
 
     def _interface_edits(self) -> list[Edit]:
         definition = self.document.graph

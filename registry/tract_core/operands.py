@@ -77,5 +77,6 @@ def unless_false(operand: Operand) -> Operand:
 def require_broadcast(fact: Fact, shape: dims.Shape, name: str) -> None:
     """The operand stretches to a shape as in numpy: its axes align from the right."""
     pairs = zip(fact.shape[::-1], shape[::-1], strict=False)
-    if fact.rank > len(shape) or any(dims.differ(a, 1) and dims.differ(a, b) for a, b in pairs):
+    misfits = (a != 1 and dims.differ(a, b) and dims.differ(a, 1) for a, b in pairs)
+    if fact.rank > len(shape) or any(misfits):
         raise Error(f"'{name}' is {fact}, which does not broadcast to {dims.show(shape)}", "shape")

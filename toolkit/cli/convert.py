@@ -6,7 +6,7 @@ import click
 
 from nnefkit.arrays.io import named_arrays
 from nnefkit.cli.display import progress
-from nnefkit.cli.options import DIALECT, pulse_options, reading_options, set_option
+from nnefkit.cli.options import DIALECT, loading, model_options, pulse_options, set_option
 from nnefkit.engines import engine_named
 from nnefkit.grammar.errors import Error, printable
 from nnefkit.interpreter.inputs import checked_inputs
@@ -60,7 +60,7 @@ class _Command(click.Command):
 @click.option("--seed", type=click.IntRange(min=0), default=0, help="The seed for random inputs.")
 @click.option("--rtol", type=TOLERANCE, help="For --verify.  [default: 1e-4; 2e-2 in float16]")
 @click.option("--atol", type=TOLERANCE, help="For --verify.  [default: rtol * median magnitude]")
-@reading_options
+@model_options
 def command(
     source: str,
     target: str,
@@ -94,7 +94,7 @@ def command(
         raise click.UsageError("--inputs, --rtol and --atol need --verify")
     report: list[Outcome] = []
     with progress("Converting"):
-        model = load(source, dialect)
+        model = load(source, dialect, **loading())
         if symbols:
             model = model.bind(**symbols)
         samples = [_sample(model, path) for path in inputs]

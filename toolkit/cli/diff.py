@@ -10,7 +10,7 @@ import click
 from attrs import frozen
 
 from nnefkit.arrays.io import named_arrays
-from nnefkit.cli.options import reading_options, set_option
+from nnefkit.cli.options import loading, model_options, set_option
 from nnefkit.draw.page import model_view
 from nnefkit.git.ranges import ChangedModel, changed_models, is_range
 from nnefkit.git.revisions import find_files
@@ -43,7 +43,7 @@ EQUIVALENT, DIFFERENT, TROUBLE = range(3)
 @click.option("--inputs", metavar="X.npz", help="Run on these inputs, not on random ones.")
 @click.option("--seed", type=click.IntRange(min=0), default=0, help="Of the random inputs.")
 @set_option
-@reading_options
+@model_options
 def command(
     old: str,
     new: str | None,
@@ -96,7 +96,7 @@ class _Job:
     dialect: str | None
 
     def open(self, location: str) -> Model:
-        return open_files(find_files(location), self.dialect)
+        return open_files(find_files(location), self.dialect, **loading())
 
     def compare(self, old: str, new: str) -> Diff:
         with building_trees():

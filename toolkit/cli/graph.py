@@ -2,7 +2,7 @@
 
 import click
 
-from nnefkit.cli.options import reading_options
+from nnefkit.cli.options import loading, model_options
 from nnefkit.draw.formats import as_dot, as_mermaid, as_svg, fits_mermaid
 from nnefkit.draw.page import as_html, model_view
 from nnefkit.draw.select import draw
@@ -29,7 +29,7 @@ WRITERS = {"mermaid": as_mermaid, "dot": as_dot, "svg": as_svg}
 )
 @click.option("--around", metavar="TENSOR", multiple=True, help="Draw only what is near this.")
 @click.option("--distance", type=click.IntRange(min=0), default=2, help="How near, in edges.")
-@reading_options
+@model_options
 def command(
     model: str,
     form: str,
@@ -39,7 +39,7 @@ def command(
     dialect: str | None,
 ) -> None:
     """Draw a model, with shapes on the edges and weights inside their operations."""
-    loaded = open_files(find_files(model), dialect)
+    loaded = open_files(find_files(model), dialect, **loading())
     if form == "html":
         click.echo(as_html([model_view(loaded, around, distance, depth)]))
         return

@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from nnefkit.cli.display import print_table
-from nnefkit.cli.options import reading_options, set_option
+from nnefkit.cli.options import loading, model_options, set_option
 from nnefkit.costs import costs, spell_count
 from nnefkit.grammar.errors import printable
 from nnefkit.model import Model, load
@@ -26,13 +26,13 @@ from nnefkit.nnef.values import Tensor
 @click.option(
     "--format", type=click.Choice(["text", "json"]), default="text", help="The form of the output."
 )
-@reading_options
+@model_options
 def command(path: str, symbols: dict[str, int], format: str, dialect: str | None) -> None:
     """Show a model's inputs, outputs, operations and size.
 
     Operations are counted with fragments expanded, and those of a loop's body once.
     """
-    model = load(path, dialect)
+    model = load(path, dialect, **loading())
     model = model.bind(**symbols) if symbols else model
     (_print_json if format == "json" else _print_text)(_outline(model), model.properties)
 

@@ -12,6 +12,7 @@ from nnefkit.grammar.edits import apply_edits
 from nnefkit.grammar.errors import Error
 from nnefkit.nnef.deserializer.model import elaborate
 from nnefkit.nnef.dialect import Dialect
+from nnefkit.nnef.dumper.standalone import standalone
 from nnefkit.nnef.dumper.write_back import write
 from nnefkit.nnef.files import GRAPH
 from nnefkit.nnef.graph import Graph
@@ -25,6 +26,9 @@ def convert_graph(graph: Graph, dialect: Dialect) -> Graph:
 
 def to_dialect(text: TextModel, graph: Graph, dialect: Dialect) -> TextModel:
     """The model as the dialect's own tool reads it, given its text and the graph that this says."""
+    if text.index.links.libraries:
+        text = standalone(text)
+        graph = elaborate(text).valid_graph()
     written = write_for_target(text, graph, convert_graph(graph, dialect))
     elaborate(written).valid_graph()  # a text that does not load must never be saved
     return written

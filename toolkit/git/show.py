@@ -27,7 +27,11 @@ def show(location: str) -> str:
         return pointer
     if blob and (location.lower().endswith(".dat") or blob.head(2) == b"\x4e\xef"):
         return _tensor(blob)
-    return "\n".join(map(printable, _model(find_files(location), "", 0)))
+    return show_files(find_files(location))
+
+
+def show_files(files: Files) -> str:
+    return "\n".join(map(printable, _model(files, "", 0)))
 
 
 def show_for_git(path: str) -> str:
