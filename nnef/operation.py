@@ -113,6 +113,10 @@ class Stateful(Operation, Generic[Carry]):
         """Given the carry, which it must not change, and the operands: the new one, and results."""
         raise NotImplementedError
 
+    def carried(self, operands: Sequence[Fact], results: Sequence[Fact]) -> Sequence[Fact]:
+        """The tensors in the carry that a later run reads. Counters are left out."""
+        return ()
+
     def carried_symbols(self, carry: Carry | None) -> Mapping[str, int]:
         """The symbols whose values the carry tells before a run. None stands for no run yet."""
         return {}

@@ -21,7 +21,7 @@ from nnefkit.registry.standard.products import MatMul
 from nnefkit.registry.standard.slicing import Slice
 from nnefkit.registry.standard.unary import SIGMOID, TANH, sigmoid
 from nnefkit.registry.tract_core.operands import in_first_type, require_shape, require_volume
-from nnefkit.registry.tract_core.scan import Full, Output, Scan, Scanned, State, body_fact
+from nnefkit.registry.tract_core.scan import Full, Output, Port, Scan, Scanned, State, body_fact
 
 
 @primitive()
@@ -149,6 +149,9 @@ class GruSeq(Primitive, Stateful[Array]):
         steps = time if self.emit_y else 0
         return x.with_shape((batch, steps, self.hidden)), x.with_shape((batch, 1, self.hidden))
 
+    def carried(self, operands: Sequence[Fact], results: Sequence[Fact]) -> Sequence[Fact]:
+        return () if self.reset_every_turn else results[1:]
+
     def start(self, x: Array, w: Any, r: Array, b: Any, initial_h: Array) -> Array:
         return initial_h
 
@@ -180,7 +183,7 @@ class GruSeq(Primitive, Stateful[Array]):
             operands["r_bias"] = emit.slice_axis(g, biases, 2, gates, 2 * gates)
             if not self.projected:
                 xh = g.apply(ADD, xh, emit.slice_axis(g, biases, 2, 0, gates))
-        ports = (Scanned(1, step), State(0), *[Full()] * (len(operands) - 1))
+        ports: tuple[Port, ...] = (Scanned(1, step), State(0), *[Full()] * (len(operands) - 1))
         operands = {"xh": xh, **operands}
         facts = map(body_fact, (tensor.fact for tensor in operands.values()), ports)
         scan = Scan(

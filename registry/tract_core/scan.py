@@ -176,6 +176,10 @@ class Scan(Primitive, Nested[Position]):
             )
         return counts[0]
 
+    def carried(self, operands: Sequence[Fact], results: Sequence[Fact]) -> Sequence[Fact]:
+        states = [f for f, p in zip(operands, self.ports, strict=True) if isinstance(p, State)]
+        return () if self.reset_every_turn else states
+
     def start(self, inputs: list[Array]) -> Position:
         return Position(0, None)
 

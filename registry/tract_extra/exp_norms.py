@@ -1,5 +1,6 @@
 """Normalization by an exponential running mean, which is carried from run to run."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -36,6 +37,9 @@ class ExpNorm(Primitive, Stateful[RunningMean]):
             message = f"'state' must have a frame's shape, {dims.show(frame)}, but is {state}"
             raise Error(message, "shape")
         return input
+
+    def carried(self, operands: Sequence[Fact], results: Sequence[Fact]) -> Sequence[Fact]:
+        return () if self.stateless else operands[1:]
 
     def start(self, input: Array, state: Array) -> RunningMean:
         return RunningMean(state.copy(), 0)

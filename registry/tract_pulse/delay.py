@@ -1,5 +1,7 @@
 """`tract_pulse_delay`: the memory of a pulsed model."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from nnefkit.grammar.errors import Error, require
@@ -41,6 +43,9 @@ class Delay(Primitive, Stateful[Array]):
         require_axes([self.axis], input.rank, "axis")
         require(min(self.delay, self.overlap) >= 0, "'delay' and 'overlap' cannot be negative")
         return input.with_extent(self.axis, input.shape[self.axis] + self.overlap)
+
+    def carried(self, operands: Sequence[Fact], results: Sequence[Fact]) -> Sequence[Fact]:
+        return [operands[0].with_extent(self.axis, self.delay + self.overlap)]
 
     def start(self, input: Array) -> Array:
         shape = list(input.shape)

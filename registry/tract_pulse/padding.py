@@ -3,6 +3,7 @@
 Positions count the frames of a session. An end whose symbols have no value never comes.
 """
 
+from collections.abc import Sequence
 from math import inf
 from typing import Any, Literal, NamedTuple
 
@@ -92,6 +93,9 @@ class PulsePad(Primitive, Stateful[Progress]):
         fits = self.overlap >= 0 and not dims.negative(extent - self.overlap)
         require(fits, f"'overlap' must be from 0 to the {extent} frames of the input")
         return input
+
+    def carried(self, operands: Sequence[Fact], results: Sequence[Fact]) -> Sequence[Fact]:
+        return () if self.border == "constant" else [operands[0].with_extent(self.axis, 1)]
 
     def start(self, input: Array) -> Progress:
         return Progress(0)

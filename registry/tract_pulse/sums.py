@@ -1,5 +1,6 @@
 """`tract_pulse_cumsum`: running sums that go on from run to run."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -33,6 +34,9 @@ class PulsedCumsum(Primitive, Stateful[Total]):
         require_numbers(input, "input")
         require(self.skip >= 0, "'skip' cannot be negative")
         return input
+
+    def carried(self, operands: Sequence[Fact], results: Sequence[Fact]) -> Sequence[Fact]:
+        return [operands[0].with_extent(self.axis, 1)]
 
     def start(self, input: Array) -> Total:
         return Total(np.zeros_like(widened(input).sum(self.axis, input.dtype, keepdims=True)), 0)

@@ -1,6 +1,6 @@
 """Caches of keys and values, which grow from one run of a session to the next."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -89,6 +89,9 @@ class Cache(Primitive, Stateful[Array]):
         name, value = solution or ("", None)
         return {} if value is None else {name: value}
 
+    def carried(self, operands: Sequence[Fact], results: Sequence[Fact]) -> Sequence[Fact]:
+        return results
+
     def start(self, input: Array) -> Array:
         return _emptied(input, self.axis)
 
@@ -171,6 +174,10 @@ class CachedAttention(Primitive, Stateful[Memory]):
     def infer(self, q: Fact, k: Fact, v: Fact) -> Fact:
         _require_token_axis(q, self.axis)
         return check_attention(q, k, v)
+
+    def carried(self, operands: Sequence[Fact], results: Sequence[Fact]) -> Sequence[Fact]:
+        tokens = getattr(self, "window", dims.UNKNOWN)
+        return [fact.with_extent(TOKEN_AXIS, tokens) for fact in operands[1:]]
 
     def start(self, q: Array, k: Array, v: Array) -> Memory:
         return Memory(*(_emptied(array, TOKEN_AXIS).astype(FLOAT32) for array in (k, v)))
