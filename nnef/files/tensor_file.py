@@ -53,8 +53,9 @@ def _bytes_after_sum(blocks: Array) -> Array:
 
 
 _Q8_1 = BlockFormat("Q8_1", 36, _bytes_after_sum)
+_Q4_0 = 0x3040
 FORMATS = {
-    0x3040: BlockFormat("Q4_0", 18, _low_nibbles_first),
+    _Q4_0: BlockFormat("Q4_0", 18, _low_nibbles_first),
     0x2040: BlockFormat("Q4_0", 18, _nibbles_in_turn),
     0x3080: _Q8_1,  # the code that tract reads
     0x3081: _Q8_1,  # the code that tract writes
@@ -137,8 +138,21 @@ def encode(array: Array, quantized: bool = False) -> bytes:
         data, bits = np.packbits(array, axis=None).tobytes(), 1
     else:
         data, bits = array.astype(array.dtype.newbyteorder("<")).tobytes(), 8 * array.itemsize
-    extents = array.shape + (0,) * (_HIGHEST_RANK - array.ndim)
-    header = _HEADER.pack(_MAGIC, 1, 0, len(data), array.ndim, *extents, bits, item_type, 0, 0)
+    return _with_header(data, array.shape, bits, item_type)
+
+
+def encode_q4_0(scales: Array, codes: Array, shape: tuple[int, ...]) -> bytes:
+    """The tensor file for rows of `BLOCK` codes from -8 to 7, with a float16 scale for each."""
+    low, high = np.split((codes + 8).astype(np.uint8), 2, axis=1)
+    blocks = np.hstack([scales.astype("<f2").reshape(-1, 1).view(np.uint8), low | high << 4])
+    return _with_header(blocks.tobytes(), shape, 0xFFFFFFFF, _Q4_0, TRACT_VENDOR)
+
+
+def _with_header(
+    data: bytes, shape: tuple[int, ...], bits: int, item_type: int, vendor: int = 0
+) -> bytes:
+    extents = shape + (0,) * (_HIGHEST_RANK - len(shape))
+    header = _HEADER.pack(_MAGIC, 1, 0, len(data), len(shape), *extents, bits, item_type, vendor, 0)
     return header.ljust(HEADER_SIZE, b"\0") + data
 
 
