@@ -3,6 +3,8 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from attrs import evolve
+
 from nnefkit.grammar.errors import Error
 from nnefkit.interpreter.streaming.timeline import Flow, Indivisible, Refusal, Timeline
 from nnefkit.nnef.dims import Dim
@@ -153,7 +155,7 @@ class Pulser(Copier):
             raise Refusal(f"the length of its result, {length}, does not keep pace with its input")
         if flow.tensor.fact.shape[axis] != self.extent(flow.frames):
             raise Refusal(f"a pulse of it would be {flow.tensor.fact}, which does not fit {whole}")
-        return Flow(flow.tensor, axis, flow.frames, flow.delay, length)
+        return evolve(flow, axis=axis, length=length)
 
     def _involves_time(self, node: Node) -> bool:
         symbol, op = self.time.symbol, node.op

@@ -1,10 +1,11 @@
 """Where the frames of a whole sequence lie among those that a pulsed graph computes."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from math import gcd, lcm
 
-from attrs import evolve, frozen
+from attrs import evolve, field, frozen
 
+from nnefkit.interpreter.streaming.reach import Reach
 from nnefkit.nnef import dims
 from nnefkit.nnef.dims import Dim
 from nnefkit.nnef.facts import Fact
@@ -41,13 +42,23 @@ class Flow:
     frames: int
     delay: int
     length: Dim
+    reach: Reach = field(factory=Reach, eq=False, repr=False)
 
     def holding(self, tensor: Tensor) -> "Flow":
         return evolve(self, tensor=tensor)
 
     def cropped(self, count: int) -> "Flow":
         """Without the sequence's first frames."""
-        return evolve(self, delay=self.delay + count, length=self.length - count)
+        shorter = evolve(self, delay=self.delay + count, length=self.length - count)
+        return shorter.reading(count, count)
+
+    def reading(self, first: int, last: int, step: int = 1, repeats: int = 1) -> "Flow":
+        """With a note of which frames of the operand each frame reads; see `Reach`."""
+        return evolve(self, reach=Reach((self.reach,), first, last, step, repeats))
+
+    def reading_all(self, operands: Iterable["Flow"], has_memory: bool = False) -> "Flow":
+        """With a note that each frame reads the same one of all these, and with memory the past."""
+        return evolve(self, reach=Reach.of_all((flow.reach for flow in operands), has_memory))
 
 
 def steps_in(frames: int, stride: int) -> int:

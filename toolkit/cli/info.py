@@ -7,13 +7,13 @@ from typing import Any
 
 import click
 
+from nnefkit.cli.budget import Budget, json_dim, layers_as_json, print_layers
 from nnefkit.cli.display import print_table
-from nnefkit.cli.options import loading, model_options, set_option
+from nnefkit.cli.options import loading, model_options, pulse_options, set_option
 from nnefkit.costs import costs, spell_count
 from nnefkit.grammar.errors import printable
-from nnefkit.model import Model, load
+from nnefkit.model import Model, load, time_symbol
 from nnefkit.nnef.deserializer.model import elaborate
-from nnefkit.nnef.dims import Dim
 from nnefkit.nnef.facts import Fact
 from nnefkit.nnef.graph import Graph
 from nnefkit.nnef.operation import Literal, Measure
@@ -23,18 +23,31 @@ from nnefkit.nnef.values import Tensor
 @click.command("info")
 @click.argument("path", metavar="MODEL")
 @set_option
+@pulse_options
+@click.option("--layers", is_flag=True, help="Show parameters, bytes and multiply-adds by layer.")
 @click.option(
     "--format", type=click.Choice(["text", "json"]), default="text", help="The form of the output."
 )
 @model_options
-def command(path: str, symbols: dict[str, int], format: str, dialect: str | None) -> None:
-    """Show a model's inputs, outputs, operations and size.
+def command(
+    path: str,
+    symbols: dict[str, int],
+    pulse: int | None,
+    symbol: str | None,
+    layers: bool,
+    format: str,
+    dialect: str | None,
+) -> None:
+    """Show a model's inputs, outputs, operations, size and budget.
 
-    Operations are counted with fragments expanded, and those of a loop's body once.
+    Operations are counted with fragments expanded, and those of a loop's body once. With --pulse,
+    the budget is that of one pulse. Nothing is run, and no weights are needed.
     """
     model = load(path, dialect, **loading())
     model = model.bind(**symbols) if symbols else model
-    (_print_json if format == "json" else _print_text)(_outline(model), model.properties)
+    graph, properties = _outline(model), model.properties
+    budget = Budget.of(graph, properties, symbol or time_symbol(graph), pulse)
+    (_print_json if format == "json" else _print_text)(graph, properties, budget, layers)
 
 
 def _outline(model: Model) -> Graph:
@@ -56,7 +69,7 @@ def _operations(graph: Graph) -> dict[str, int]:
     return dict(sorted(counts.items(), key=lambda pair: (-pair[1], pair[0])))
 
 
-def _print_text(graph: Graph, properties: dict[str, Any]) -> None:
+def _print_text(graph: Graph, properties: dict[str, Any], budget: Budget, layers: bool) -> None:
     size = costs(graph)
     print(printable(f"graph {graph.name}, in the {graph.dialect} dialect"))
     counts = spell_count(size.parameters), spell_count(size.multiply_adds)
@@ -65,13 +78,18 @@ def _print_text(graph: Graph, properties: dict[str, Any]) -> None:
         print()
         print_table([heading, "type"], facts.items(), left=2)
     print()
+    budget.print()
+    if layers:
+        print()
+        print_layers(graph)
+    print()
     print_table(["operation", "count"], _operations(graph).items())
     if properties:
         print()
         print_table(["property", "value"], properties.items(), left=2)
 
 
-def _print_json(graph: Graph, properties: dict[str, Any]) -> None:
+def _print_json(graph: Graph, properties: dict[str, Any], budget: Budget, layers: bool) -> None:
     size = costs(graph)
     summary = {
         "name": graph.name,
@@ -80,15 +98,12 @@ def _print_json(graph: Graph, properties: dict[str, Any]) -> None:
         "outputs": {name: _fact(fact) for name, fact in _facts(graph.outputs).items()},
         "operations": _operations(graph),
         "parameters": size.parameters,
-        "multiply_adds": _dim(size.multiply_adds),
+        "multiply_adds": json_dim(size.multiply_adds),
         "properties": properties,
-    }
+        "budget": budget.as_json(),
+    } | ({"layers": layers_as_json(graph)} if layers else {})
     print(json.dumps(summary, indent=2, default=str))
 
 
 def _fact(fact: Fact) -> dict[str, Any]:
-    return {"dtype": fact.dtype.name, "shape": list(map(_dim, fact.shape))}
-
-
-def _dim(dim: Dim) -> int | str:
-    return dim if isinstance(dim, int) else str(dim)
+    return {"dtype": fact.dtype.name, "shape": list(map(json_dim, fact.shape))}

@@ -1,6 +1,7 @@
 """Which rule streams which operation."""
 
 from nnefkit.interpreter.streaming.pulser import Pulser, Rule
+from nnefkit.interpreter.streaming.reach import Reach
 from nnefkit.interpreter.streaming.rules import framewise, layout, resize, stateful, windows
 from nnefkit.interpreter.streaming.timeline import Flow, Refusal
 from nnefkit.nnef.graph import Node
@@ -94,4 +95,4 @@ def _input(g: Pulser, node: Node) -> Flow:
         op = op.changed(op=op.op.changed(shape=shape))
     else:
         op = op.changed(shape=shape)
-    return Flow(g.apply(op), axis, frames, 0, whole.shape[axis])
+    return Flow(g.apply(op), axis, frames, 0, whole.shape[axis], Reach(input=node.output.name))

@@ -110,7 +110,7 @@ def bordered(g: Pulser, flow: Flow, border: str, before: Dim, after: Dim) -> Flo
             index = g.apply(SUB, index, reach(_distance_from(g, flow, begin + flow.length, tail)))
         frames = _gathered(g, remembered(g, flow, ahead + behind), flow.axis, index)
         flow = evolve(flow, tensor=frames, delay=begin)
-    return evolve(flow, delay=flow.delay - start, length=start + flow.length + after)
+    return evolve(flow.cropped(-start), length=start + flow.length + after)
 
 
 def enclosed(g: Pulser, flow: Flow, prefix: list[Tensor], suffix: list[Tensor]) -> Flow:
@@ -133,7 +133,7 @@ def enclosed(g: Pulser, flow: Flow, prefix: list[Tensor], suffix: list[Tensor]) 
         index = unless_zero(distance, g.apply(ADD, distance, float(head - 1)))
     choices = g.apply(Concat(axis=flow.axis), [*prefix, *suffix, flow.tensor])
     frames = _gathered(g, choices, flow.axis, index)
-    return Flow(frames, flow.axis, flow.frames, flow.delay - head, head + flow.length + tail)
+    return evolve(flow.cropped(-head), tensor=frames, length=head + flow.length + tail)
 
 
 def _offsets(g: Pulser, flow: Flow) -> Tensor:

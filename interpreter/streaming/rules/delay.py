@@ -81,6 +81,12 @@ def windows_over(g: Pulser, flow: Flow, window: Window, value: float = 0.0) -> t
     return covered, (begin - before) // window.stride
 
 
+def through_windows(g: Pulser, flow: Flow, window: Window) -> Flow:
+    """The flow with a note that each new frame reads one window of it."""
+    first = -g.time.fixed(window.before, "its padding at the start")
+    return flow.reading(first, first + window.span - 1, window.stride)
+
+
 def surrounded(g: Pulser, flow: Flow, value: float, after: int = NEVER) -> Flow:
     """With `value` in all frames before the sequence, and in `after` frames behind it."""
     flow = settled(g, flow) if after else flow

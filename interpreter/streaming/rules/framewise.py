@@ -30,7 +30,8 @@ def framewise(
     in_step = aligned(g, list(flows.values()))
     given = {old: flow.tensor for old, flow in zip(flows, in_step, strict=True)}
     results = g.applied(node, op or node.op, given)
-    return [evolve(in_step[0], tensor=t, axis=axis) for t, axis in zip(results, axes, strict=True)]
+    like = in_step[0].reading_all(in_step)
+    return [evolve(like, tensor=t, axis=axis) for t, axis in zip(results, axes, strict=True)]
 
 
 def off_axis(g: Pulser, node: Node, flows: dict[Tensor, Flow] | None = None) -> list[Flow]:

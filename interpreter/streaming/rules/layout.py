@@ -14,7 +14,7 @@ from nnefkit.interpreter.streaming.rules.borders import (
     edges_joined,
     enclosed,
 )
-from nnefkit.interpreter.streaming.rules.delay import delayed, windows_over
+from nnefkit.interpreter.streaming.rules.delay import delayed, through_windows, windows_over
 from nnefkit.interpreter.streaming.rules.framewise import framewise
 from nnefkit.interpreter.streaming.timeline import Flow, Refusal, steps_in
 from nnefkit.nnef import dims
@@ -44,6 +44,7 @@ def reshape(g: Pulser, node: Node) -> Flow:
     flow = delayed(g, flow, -flow.delay % group)
     shape = new.with_extent(axis, g.extent(frames)).shape
     result = g.apply(Reshape(shape=shape), flow.tensor)
+    flow = flow.reading(0, group - 1, group, parts)
     return evolve(flow, tensor=result, frames=frames, delay=flow.delay // group * parts)
 
 
@@ -126,7 +127,7 @@ def _every(g: Pulser, flow: Flow, step: int) -> Flow:
     groups = g.apply(Reshape(shape=(extent, step), axis_start=axis, axis_count=1), flow.tensor)
     chosen = Slice(dialect=g.dialect, axes=(axis + 1,), begin=(phase,), end=(phase + 1,))
     result = g.apply(Squeeze(axes=(axis + 1,)), g.apply(chosen, groups))
-    return evolve(flow, tensor=result, frames=frames, delay=flow.delay // step)
+    return evolve(flow.reading(0, 0, step), tensor=result, frames=frames, delay=flow.delay // step)
 
 
 def split(g: Pulser, node: Node) -> list[Flow]:
@@ -146,8 +147,9 @@ def pad(g: Pulser, node: Node) -> Flow:
         (flow,) = framewise(g, _alone(node, input), op.changed(padding=others))
     if op.border != "constant":
         return bordered(g, flow, op.border, before, after)
-    result, delay = windows_over(g, flow, Window(before=before, after=after), op.value)
-    return evolve(flow, tensor=result, delay=delay)
+    window = Window(before=before, after=after)
+    result, delay = windows_over(g, flow, window, op.value)
+    return evolve(through_windows(g, flow, window), tensor=result, delay=delay)
 
 
 def concat(g: Pulser, node: Node) -> Flow | list[Flow]:

@@ -64,6 +64,9 @@ def _upsampled(
 ) -> Flow:
     """Upsample a pulse with `reach` neighbours on each side, and keep its own part."""
     window = Window(2 * reach + 1, before=reach, after=reach)
+    # A new frame lies between two old ones, and reads `reach` of them on either side.
+    ahead = reach * factor - factor // 2 if reach else 0
+    around = flow.reading(ahead - max(2 * reach - 1, 0) * factor, ahead, repeats=factor)
     if border != "constant":
         flow, window = bordered(g, flow, border, reach, reach), Window(window.size)
     covered, delay = windows_over(g, flow, window)
@@ -72,4 +75,4 @@ def _upsampled(
         end = margin + g.extent(frames)
         own = Slice(dialect=g.dialect, axes=(flow.axis,), begin=(margin,), end=(end,))
         result = g.apply(own, result)
-    return evolve(flow, tensor=result, frames=frames, delay=delay * factor)
+    return evolve(around, tensor=result, frames=frames, delay=delay * factor)

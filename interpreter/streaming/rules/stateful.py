@@ -17,7 +17,7 @@ from nnefkit.registry import emit
 from nnefkit.registry.standard.binary import ADD, MUL
 from nnefkit.registry.standard.shapes import Reshape
 from nnefkit.registry.tract_core.reductions import Cumsum
-from nnefkit.registry.tract_core.scan import Output, Scan, Scanned, body_fact
+from nnefkit.registry.tract_core.scan import Output, Scan, Scanned, State, body_fact
 from nnefkit.registry.tract_core.submodel import Submodel
 from nnefkit.registry.tract_core.types import TypedCast
 from nnefkit.registry.tract_extra.exp_norms import ExpNorm
@@ -30,7 +30,8 @@ def exp_norm(g: Pulser, node: Node) -> Any:
     op, flow = node.op, g.flows.get(node.inputs[0])
     assert isinstance(op, ExpNorm)
     if flow and flow.axis == op.axis:
-        return framewise(g, node, op.changed(skip=op.skip + flow.delay, stateless=False))
+        (result,) = framewise(g, node, op.changed(skip=op.skip + flow.delay, stateless=False))
+        return result.reading_all([result], has_memory=True)
     if op.skip:
         raise Refusal(_SKIPS_ONCE)
     afresh = op.changed(stateless=True)
@@ -66,7 +67,10 @@ def scan(g: Pulser, node: Node) -> list[Result]:
         if output.last or output.step < 0:
             return Refusal(f"it needs '{old.name}', which a scan has only after its last step")
         size = g.time.fixed(op.body.outputs[output.result].fact.shape[output.axis], "a step")
-        return Flow(new, output.axis, steps * size, wait * size, old.fact.shape[output.axis])
+        flow = Flow(new, output.axis, steps * size, wait * size, old.fact.shape[output.axis])
+        by_step = (f.reading(0, n - 1, n) for f, n in zip(flows, sizes, strict=True))
+        has_state = any(isinstance(port, State) for port in op.ports)
+        return flow.reading_all(by_step, has_state).reading(0, 0, repeats=size)
 
     return list(map(outcome, op.outputs, node.outputs, results))
 
@@ -100,7 +104,7 @@ def _scan_within_frames(g: Pulser, node: Node, op: Scan) -> list[Result]:
             raise Refusal("it puts one stream after the end of another")
     news = g.apply_all(op.changed(body=inner.result(), reset_every_turn=True), operands)
     return [
-        flows[timed[0]].holding(new) if results[output.result] else new
+        flows[timed[0]].holding(new).reading_all(flows.values()) if results[output.result] else new
         for output, new in zip(op.outputs, news, strict=True)
     ]
 
@@ -133,7 +137,7 @@ def cumsum(g: Pulser, node: Node) -> Flow | list[Flow]:
     if op.reverse:
         raise Refusal("it runs backwards, from the end of the sequence")
     sums = PulsedCumsum(axis=op.axis, exclusive=op.exclusive, skip=flow.delay)
-    return flow.holding(g.apply(sums, flow.tensor))
+    return flow.holding(g.apply(sums, flow.tensor)).reading_all([flow], has_memory=True)
 
 
 def range_(g: Pulser, node: Node) -> Flow:

@@ -9,7 +9,13 @@ from attrs import evolve
 
 from nnefkit.interpreter.streaming.pulser import Pulser, Result
 from nnefkit.interpreter.streaming.rules.borders import bordered
-from nnefkit.interpreter.streaming.rules.delay import SIGNAL_AXIS, along, signal, windows_over
+from nnefkit.interpreter.streaming.rules.delay import (
+    SIGNAL_AXIS,
+    along,
+    signal,
+    through_windows,
+    windows_over,
+)
 from nnefkit.interpreter.streaming.rules.framewise import framewise
 from nnefkit.interpreter.streaming.timeline import Flow, Refusal, steps_in
 from nnefkit.nnef import dims
@@ -64,7 +70,7 @@ def _forward(g: Pulser, node: Node, flow: Flow, windows: list[Window]) -> Flow:
             raise Refusal("it takes a mean of integers while ignoring a border along time")
         share = along(g, _share_inside(g, flow, window), flow.axis, result.fact.rank)
         result = g.apply(DIV, result, emit.cast(g, share, result.fact.dtype))
-    return evolve(flow, tensor=result, frames=frames, delay=delay)
+    return evolve(through_windows(g, flow, window), tensor=result, frames=frames, delay=delay)
 
 
 def _zero_point(node: Node) -> float:
@@ -119,6 +125,7 @@ def _reverse(g: Pulser, node: Node, flow: Flow, windows: list[Window]) -> Flow:
     inner = _with_padding(op, windows, axis, ((reach - 1) * stride, surplus))
     inner = _with_output_extent(g, node, inner, flow, g.extent(frames))
     (result,) = g.applied(node, inner, {node.inputs[0]: covered})
+    flow = flow.reading(cropped - window.span + stride, cropped, repeats=stride)
     return evolve(flow, tensor=result, frames=frames, delay=(delay + early) * stride + cropped)
 
 
@@ -162,4 +169,6 @@ def stft(g: Pulser, node: Node) -> Flow | list[Flow]:
     frames = steps_in(flow.frames, op.stride)
     covered, delay = windows_over(g, flow, Window(op.frame, op.stride))
     (result,) = g.applied(node, op, {node.inputs[0]: covered})
-    return evolve(flow, tensor=result, frames=frames, delay=delay)
+    return evolve(
+        flow.reading(0, op.frame - 1, op.stride), tensor=result, frames=frames, delay=delay
+    )

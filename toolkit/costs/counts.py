@@ -1,13 +1,14 @@
-"""How many parameters a graph stores, and how many multiply-adds one run takes."""
+"""How many parameters and bytes a graph stores, and how many multiply-adds one run takes."""
 
 from collections.abc import Hashable, Sequence
-from typing import Any
+from math import prod
 
 from attrs import frozen
 
 from nnefkit.nnef.builder import expansion_of
-from nnefkit.nnef.dims import Dim, volume
+from nnefkit.nnef.dims import Dim
 from nnefkit.nnef.files import label_path
+from nnefkit.nnef.files.tensor_file import HEADER_SIZE
 from nnefkit.nnef.graph import Graph, Node, flat, map_operands
 from nnefkit.nnef.library import Library
 from nnefkit.nnef.operation import Nested, Operation
@@ -24,38 +25,50 @@ class Costs:
 
 
 def costs(graph: Graph) -> Costs:
-    return Costs(parameters(graph), _Counter(graph.library).total(graph.nodes))
+    return Costs(parameters(graph), MultiplyAdds(graph.library).total(graph.nodes))
 
 
 def parameters(graph: Graph) -> int:
     """The items of all variables. Those that share a label count once."""
-    sizes: dict[str, Any] = {}
-    in_submodels, pending = 0, [graph]
-    while pending:
-        for node in pending.pop().nodes:
-            op = unwrapped(node.op)
-            if isinstance(op, Variable):
-                sizes[label_path(op.label)] = volume(op.shape)
-            elif isinstance(op, Nested) and op.body_is_fragment:
-                pending.append(op.body)
-            elif isinstance(op, Nested):
-                in_submodels += parameters(op.body)
-    return int(in_submodels + sum(sizes.values()))
+    return sum(items for items, _ in variables_in(graph.nodes).values())
+
+
+def weight_bytes(graph: Graph) -> int:
+    """The bytes of all variables, as their files hold them, or else as they are declared."""
+    return sum(size for _, size in variables_in(graph.nodes).values())
+
+
+def variables_in(nodes: Sequence[Node], folder: str = "") -> dict[str, tuple[int, int]]:
+    """The items and the bytes of each tensor file that some nodes and their bodies read."""
+    found = {}
+    for node in nodes:
+        op = unwrapped(node.op)
+        if isinstance(op, Variable):
+            items = prod(op.shape)
+            declared = items * node.output.fact.dtype.itemsize
+            size = op.weight.blob.size - HEADER_SIZE if op.weight else declared
+            found[folder + label_path(op.label)] = items, size
+        elif isinstance(op, Nested):
+            inner = folder if op.folder is None else f"{folder}{op.folder}/"
+            found |= variables_in(op.body.nodes, inner)
+    return found
 
 
 def spell_count(count: Dim) -> str:
     return f"{count:,}" if isinstance(count, int) else str(count)
 
 
-class _Counter:
+class MultiplyAdds:
+    """A counter that expands each kind of compound only once."""
+
     def __init__(self, library: Library) -> None:
         self.library = library
         self._expansions: dict[Hashable, Dim] = {}
 
     def total(self, nodes: Sequence[Node]) -> Dim:
-        return sum(map(self._of_node, nodes))
+        return sum(map(self.of_node, nodes))
 
-    def _of_node(self, node: Node) -> Dim:
+    def of_node(self, node: Node) -> Dim:
         op = unwrapped(node.op)
         operands, results = ([t.fact for t in tensors] for tensors in (node.inputs, node.outputs))
         if (count := op.multiply_adds(operands, results)) is not None:
