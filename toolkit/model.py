@@ -36,6 +36,7 @@ from nnefkit.registry.registry import Registry
 if TYPE_CHECKING:
     from nnefkit.editing import Editor
     from nnefkit.engines.runner import EngineRunner
+    from nnefkit.quantization import QuantizationReport
     from nnefkit.streaming import Stream
 
 MOST_RUNNERS = 4
@@ -50,6 +51,8 @@ class Model:
         self._engine_runners = lru_cache(MOST_RUNNERS)(self._new_engine_runner)
         self.report = tuple(report)
         """For a result of `rewrite`: what it did at each place, or why it did nothing."""
+        self.quantization_report: QuantizationReport | None = None
+        """For a result of `quantize`: the bytes, the errors, and what stays float32."""
 
     @staticmethod
     @deep_recursion
@@ -122,8 +125,7 @@ class Model:
 
     def time_symbol(self) -> str:
         """The symbol that streams follow unless told: the inputs' only one, else S."""
-        symbols = dims.symbols_in(dim for fact in self.inputs.values() for dim in fact.shape)
-        return symbols.pop() if len(symbols) == 1 else "S"
+        return time_symbol(self.graph)
 
     def session(self) -> "Session":
         return Session(self)
@@ -243,6 +245,25 @@ class Model:
 
         return Model(with_state_exposed(self.text, self.graph))
 
+    @deep_recursion
+    def quantize(
+        self,
+        kind: str,
+        samples: Iterable[Mapping[str, Any]] | None = None,
+        keep: str | Iterable[str] = (),
+    ) -> "Model":
+        """The model in "float16", "q4_0" or "int8", with the same types of inputs and outputs.
+
+        `samples` are inputs by name. `keep` has patterns of layers to leave alone. The result's
+        `quantization_report` gives bytes and errors, and its `report` what stays float32.
+        """
+        from nnefkit.quantization import quantize
+
+        text, report = quantize(self.text, self.graph, kind, samples, keep)
+        model = Model(text, report.left)
+        model.quantization_report = report
+        return model
+
     def stream(self, symbol: str | None = None, pulse: int = 1) -> "Stream":
         """Run the model on frames as they come."""
         from nnefkit.streaming import Stream
@@ -298,6 +319,11 @@ class Session:
         other = Session(self.model)
         other._state = dict(self._state)
         return other
+
+
+def time_symbol(graph: Graph) -> str:
+    symbols = dims.symbols_in(dim for tensor in graph.inputs for dim in tensor.fact.shape)
+    return symbols.pop() if len(symbols) == 1 else "S"
 
 
 def load(

@@ -8,12 +8,14 @@ from attrs import evolve, frozen
 
 from nnefkit.arrays.random import DEFAULT_EXTENT, random_inputs
 from nnefkit.grammar.errors import Error, Note
+from nnefkit.interpreter.inputs import read_symbols
 from nnefkit.nnef import dims
 from nnefkit.nnef.deserializer.model import properties
 from nnefkit.nnef.facts import Array
 from nnefkit.nnef.graph import Graph, needed_nodes
 from nnefkit.nnef.rewriting.symbols import bind
 from nnefkit.nnef.text_model import TextModel
+from nnefkit.nnef.values import Tensor
 
 Arrays = dict[str, Array]
 STEADY_RUNS = 4
@@ -72,6 +74,13 @@ class Pulses:
             for index, (tensor, axis, delay) in enumerate(rows)
         ]
         return max(runs, default=0)
+
+    def require_frames(self, inputs: Arrays) -> None:
+        """Raises unless each input has the shape of a pulse, but for its number of frames."""
+        for tensor, axis in zip(self.graph.inputs, self.input_axes, strict=True):
+            length = dims.symbol("frames")
+            fact = tensor.fact if axis < 0 else tensor.fact.with_extent(axis, length)
+            read_symbols([Tensor(tensor.name, fact)], [inputs[tensor.name].shape])
 
     def whole_runs(self, inputs: Arrays) -> int:
         """The runs that take no frame from past the end of the inputs."""
