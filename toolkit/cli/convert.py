@@ -7,6 +7,8 @@ import click
 from nnefkit.arrays.io import named_arrays
 from nnefkit.cli.display import progress
 from nnefkit.cli.options import DIALECT, loading, model_options, pulse_options, set_option
+from nnefkit.cli.pulsing import warn_of_unbound_end
+from nnefkit.cli.quantization import print_report, quantize_options
 from nnefkit.engines import engine_named
 from nnefkit.grammar.errors import Error, printable
 from nnefkit.interpreter.inputs import checked_inputs
@@ -45,6 +47,7 @@ class _Command(click.Command):
     multiple=True,
     help="Apply a rewrite, and report what it did.",
 )
+@quantize_options
 @pulse_options
 @click.option("--expose-state", is_flag=True, help="Turn all state into inputs and outputs.")
 @click.option("--flatten", is_flag=True, help="Inline fragments and spell out every argument.")
@@ -66,6 +69,8 @@ def command(
     target: str,
     symbols: dict[str, int],
     rewrites: tuple[str, ...],
+    quantize: str | None,
+    keep: tuple[str, ...],
     pulse: int | None,
     symbol: str | None,
     expose_state: bool,
@@ -89,9 +94,12 @@ def command(
         nnefkit convert export.nnef.tgz standard --set S=100 --to khronos
         nnefkit convert model streaming --pulse 4 --to tract --verify
         nnefkit convert model streaming.onnx --pulse 4 --expose-state --verify
+        nnefkit convert model small --quantize int8 --inputs samples/*.npz
     """
-    if not verify and (inputs or rtol is not None or atol is not None):
-        raise click.UsageError("--inputs, --rtol and --atol need --verify")
+    if not verify and (inputs and not quantize or rtol is not None or atol is not None):
+        raise click.UsageError("--rtol and --atol need --verify; --inputs, that or --quantize")
+    if keep and not quantize:
+        raise click.UsageError("--keep needs --quantize")
     report: list[Outcome] = []
     with progress("Converting"):
         model = load(source, dialect, **loading())
@@ -102,6 +110,8 @@ def command(
         for name in rewrites:
             model = model.rewrite(name)
             report += model.report
+        if quantize:
+            model = reference = model.quantize(quantize, samples, keep)
         if pulse:
             symbol = symbol or model.time_symbol()
             model = model.pulsify(symbol, pulse)
@@ -142,6 +152,10 @@ def command(
         print("Nothing in the model calls for a rewrite.")
     if is_onnx(target) or expose_state:
         _print_state(stateful, model, expose_state)
+    if reference.quantization_report:
+        print_report(reference.quantization_report)
+    if pulse and symbol:
+        warn_of_unbound_end(model.graph, symbol, target)
     if verify:
         _print_verified(verified, engine.name, inputs)
 

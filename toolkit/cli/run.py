@@ -10,6 +10,7 @@ from nnefkit import engines
 from nnefkit.arrays.compare import compare
 from nnefkit.arrays.io import named_arrays, read_arrays, write_arrays
 from nnefkit.arrays.random import random_inputs
+from nnefkit.cli import profiling, pulsing
 from nnefkit.cli.display import Advance, print_table, progress
 from nnefkit.cli.options import loading, model_options, pulse_options, set_option
 from nnefkit.grammar.errors import Error, printable
@@ -79,8 +80,8 @@ def command(
         nnefkit run model --random
         nnefkit run model --inputs x.npz --expect y.npz --rtol 1e-3
     """
-    if pulse and (profile or reference or tensors):
-        raise click.UsageError("--pulse does not go with --profile, --reference or --tensor")
+    if pulse and (reference or tensors):
+        raise click.UsageError("--pulse does not go with --reference or --tensor")
     if engine != engines.DEFAULT and (pulse or profile or reference):
         raise click.UsageError("--pulse, --profile and --reference need the numpy engine")
     if providers and engine != "onnxruntime":
@@ -93,11 +94,17 @@ def command(
         if random:
             arrays = random_inputs(model.graph, seed, beside=arrays)
         expected = _expected(model, expect) if expect else {}
-        if pulse:
+        if pulse and "pulse.delay" in model.properties:
+            results = pulsing.run_pulsed(model, arrays, pulse, expected, advance)
+            timings = profiling.profile_pulse(model.graph, arrays, None) if profile else None
+        elif pulse:
             symbol = symbol or unbound.time_symbol()
             others = {name: value for name, value in symbols.items() if name != symbol}
             streamable = unbound.bind(**others) if others else unbound
             results = _streamed(streamable, arrays, symbol, pulse, advance)
+            if profile:
+                step = symbol, streamable.stream(symbol, pulse).pulse
+                timings = profiling.profile_pulse(streamable.graph, arrays, step)
         elif engine != engines.DEFAULT:
             wanted = dict.fromkeys([*model.outputs, *tensors, *expected])
             results = model.run(arrays, wanted, engine=engine, providers=providers)
@@ -107,12 +114,12 @@ def command(
                 None if names.keys() == model.outputs.keys() else names, reference
             )
             results = runner.run(arrays, progress=advance)
-            timings = runner.profile(arrays) if profile else None
+            timings = profiling.profile_run(runner.graph, arrays, reference) if profile else None
     if output:
         write_arrays(output, results)
     print_table(["output", "type", "values"], map(_summary, results.items()), left=3)
     if timings:
-        _print_profile(timings)
+        _print_profile(timings, "pulse" if pulse else "run")
     return int(not _agree(results, expected, rtol, atol)) if expect else 0
 
 
@@ -209,7 +216,7 @@ def _agree(
     return all(verdict.agrees for verdict in verdicts.values())
 
 
-def _print_profile(profile: "Profile") -> None:
+def _print_profile(profile: "Profile", unit: str) -> None:
     tables = {"operation": profile.by_operation}
     tables["statement"] = profile.by_statement[:MOST_STATEMENTS_SHOWN]
     for heading, timings in tables.items():
@@ -224,4 +231,4 @@ def _print_profile(profile: "Profile") -> None:
             for t in timings
         ]
         print_table([heading, "steps", "ms", "share"], rows)
-    print(f"\n{1000 * profile.seconds:.3f} ms for one run, after a first that made the plan")
+    print(f"\n{1000 * profile.seconds:.3f} ms for one {unit}, after a first that made the plan")
