@@ -27,6 +27,7 @@ class Dumper:
 
     graph: Graph
     name_body: Callable[[Graph], str]
+    omits_defaults: bool = False
     _measured: dict[str, str] = field(factory=dict)
 
     def statements(self, nodes: Iterable[Node]) -> list[str]:
@@ -66,8 +67,11 @@ class Dumper:
             for parameter in signature.parameters:
                 given = dumped.arguments.get(parameter.name)
                 # tract aborts on an empty stride, and its own operations have no such defaults.
-                if given is not None and not (is_standard and parameter.default == [] == given):
-                    arguments.append((parameter.name, format_value(given, dialect, self.name)))
+                if given is None or is_standard and parameter.default == [] == given:
+                    continue
+                text = format_value(given, dialect, self.name)
+                if not (self.omits_defaults and is_standard and text == spell(parameter.default)):
+                    arguments.append((parameter.name, text))
             target = format_target(signature, names, dialect)
             value = format_call(signature, dumped.generic, arguments)
         if self._measured:
@@ -102,14 +106,21 @@ def _dump_entry(name: str, entry: QuantEntry) -> str:
 class BodyFragments:
     """The scan bodies that dumpers meet, as fragments by name. Equal bodies share one."""
 
-    def __init__(self, graph: Graph, taken: Iterable[str] = (), newline: str = "\n") -> None:
+    def __init__(
+        self,
+        graph: Graph,
+        taken: Iterable[str] = (),
+        newline: str = "\n",
+        omits_defaults: bool = False,
+    ) -> None:
+        self._omits_defaults = omits_defaults
         self.texts: dict[str, str] = {}
         self._newline = newline
         self._names = Names([*taken, *(node.op.name for node in graph.all_nodes())])
         self._known: dict[str, str] = {}
 
     def name(self, body: Graph) -> str:
-        dumper = Dumper(body, self.name)
+        dumper = Dumper(body, self.name, self._omits_defaults)
         key = dumper.fragment(body.name, self._newline)
         if key not in self._known:
             name = self._known[key] = self._names.fresh(body.name)

@@ -127,33 +127,37 @@ class Weight:
 def encode(array: Array, quantized: bool = False) -> bytes:
     """The tensor file of an array, in a form that both Khronos's tools and tract read."""
     array = np.asarray(array)
+    header = header_of(array, quantized)
+    if array.dtype == BOOL:
+        return header + np.packbits(array, axis=None).tobytes()
+    return header + array.astype(array.dtype.newbyteorder("<"), copy=False).tobytes()
+
+
+def header_of(array: Array, quantized: bool = False) -> bytes:
     item_type = {"f": FLOAT, "u": UNSIGNED, "i": SIGNED, "b": LOGICAL}.get(array.dtype.kind)
     if item_type is None or array.itemsize > 8:
         raise Error(f"a tensor file cannot hold items of type {array.dtype}", "weights")
     if array.ndim > _HIGHEST_RANK or array.nbytes >= 2**32 or max(array.shape, default=0) >= 2**32:
         raise Error(f"a tensor file holds at most 8 axes and 4 GiB: {show(array.shape)}", "weights")
+    bits = 1 if item_type == LOGICAL else 8 * array.itemsize
     if quantized:
         item_type = QUANTIZED_SIGNED if item_type == SIGNED else QUANTIZED_UNSIGNED
-    if item_type == LOGICAL:
-        data, bits = np.packbits(array, axis=None).tobytes(), 1
-    else:
-        data, bits = array.astype(array.dtype.newbyteorder("<")).tobytes(), 8 * array.itemsize
-    return _with_header(data, array.shape, bits, item_type)
+    return _header((array.size * bits + 7) // 8, array.shape, bits, item_type)
 
 
 def encode_q4_0(scales: Array, codes: Array, shape: tuple[int, ...]) -> bytes:
     """The tensor file for rows of `BLOCK` codes from -8 to 7, with a float16 scale for each."""
     low, high = np.split((codes + 8).astype(np.uint8), 2, axis=1)
     blocks = np.hstack([scales.astype("<f2").reshape(-1, 1).view(np.uint8), low | high << 4])
-    return _with_header(blocks.tobytes(), shape, 0xFFFFFFFF, _Q4_0, TRACT_VENDOR)
+    return _header(blocks.size, shape, 0xFFFFFFFF, _Q4_0, TRACT_VENDOR) + blocks.tobytes()
 
 
-def _with_header(
-    data: bytes, shape: tuple[int, ...], bits: int, item_type: int, vendor: int = 0
+def _header(
+    length: int, shape: tuple[int, ...], bits: int, item_type: int, vendor: int = 0
 ) -> bytes:
     extents = shape + (0,) * (_HIGHEST_RANK - len(shape))
-    header = _HEADER.pack(_MAGIC, 1, 0, len(data), len(shape), *extents, bits, item_type, vendor, 0)
-    return header.ljust(HEADER_SIZE, b"\0") + data
+    header = _HEADER.pack(_MAGIC, 1, 0, length, len(shape), *extents, bits, item_type, vendor, 0)
+    return header.ljust(HEADER_SIZE, b"\0")
 
 
 def _checked(blob: Blob, head: bytes) -> Weight:

@@ -27,7 +27,7 @@ def with_constants(
     """A single number fills its input. An array gives the input's symbols their values."""
     graph = before.valid_graph()
     facts = {name: input_fact(graph, name) for name in by_input(constants)}
-    arrays = {name: _fitted(name, facts[name], value) for name, value in constants.items()}
+    arrays = {name: fitted(name, facts[name], value) for name, value in constants.items()}
     if shapes := {n: a.shape for n, a in arrays.items() if a.ndim and a.shape != facts[n].shape}:
         model = with_shapes(model, before, shapes)
         graph = elaborate(model).valid_graph()
@@ -50,7 +50,7 @@ def with_constants(
     return result
 
 
-def _fitted(name: str, fact: Fact, value: Any) -> Array:
+def fitted(name: str, fact: Fact, value: Any) -> Array:
     array = typed(name, fact, as_array(value, name), "constant")
     if array.ndim == 1 and fact.rank != 1 and array.size == dims.known_volume(fact.shape):
         return array.reshape(dims.known(fact.shape))
