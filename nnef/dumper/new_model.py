@@ -1,6 +1,6 @@
 """Writes the files of a model for a graph that has no text."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import partial
 
 from nnefkit.grammar.errors import Error, printable
@@ -19,11 +19,20 @@ from nnefkit.nnef.rewriting.copier import Copier
 from nnefkit.nnef.values import literal_fact
 
 
-def files_for(graph: Graph, comments: Mapping[str, str] | None = None) -> dict[str, Blob | str]:
-    """The files by path. `comments` holds text to go above the statements of some tensors."""
+def files_for(
+    graph: Graph,
+    comments: Mapping[str, str] | None = None,
+    fragments: Iterable[str] = (),
+    omits_defaults: bool = False,
+) -> dict[str, Blob | str]:
+    """The files by path.
+
+    `comments` holds text to go above the statements of some tensors, and `fragments` the
+    definitions of those operations that no registry has.
+    """
     graph, files = _writable(graph), dict[str, Blob | str]()
-    bodies, lines = BodyFragments(graph), list[str]()
-    dumper = Dumper(graph, bodies.name)
+    bodies, lines = BodyFragments(graph, omits_defaults=omits_defaults), list[str]()
+    dumper = Dumper(graph, bodies.name, omits_defaults)
     for node in graph.nodes:
         if comments and node.outputs and (comment := comments.get(node.output.name)):
             lines += ["", *(f"# {printable(line)}" for line in comment.splitlines())]
@@ -39,9 +48,8 @@ def files_for(graph: Graph, comments: Mapping[str, str] | None = None) -> dict[s
         files[QUANT] = "".join(f"{line}\n" for line in entries.values())
     extensions = [" ".join(line) for line in needed_extensions(graph)]
     inputs, outputs = (map(dumper.name, tensors) for tensors in (graph.inputs, graph.outputs))
-    text = format_model(
-        extensions, bodies.texts.values(), graph.name or "network", inputs, outputs, lines
-    )
+    fragments = [*fragments, *bodies.texts.values()]
+    text = format_model(extensions, fragments, graph.name or "network", inputs, outputs, lines)
     return files | {GRAPH: format_graph(Source(GRAPH, text))}
 
 

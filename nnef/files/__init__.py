@@ -144,15 +144,13 @@ def encode(text: str) -> bytes:
         raise Error(f"the text cannot be written as UTF-8: {error.reason}", "encoding") from None
 
 
+ONNX_START = rb"\x08[\x01-\x20][\x12\x1a\x22\x28\x32\x3a\x42]"
 _KNOWN = [
     (
         rb"version https://git-lfs",
         f"this is a Git LFS pointer, not the file it stands for; {LFS_ADVICE}",
     ),
-    (
-        rb"\x08[\x01-\x20][\x12\x1a\x22\x28\x32\x3a\x42]",
-        "this is an ONNX model; convert it to NNEF first",
-    ),
+    (ONNX_START, "this is an ONNX model, where a text or a tensor file belongs"),
     (rb"PK\x03\x04", "this is a zip archive; an NNEF model is a folder, a .tar or a .tgz"),
     (rb"BZh[1-9]|\xfd7zXZ|\x28\xb5\x2f\xfd", "this is packed with bzip2, xz or zstd; use gzip"),
     (rb"\x93NUMPY", "this is a numpy .npy file"),
