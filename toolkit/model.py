@@ -21,7 +21,7 @@ from nnefkit.nnef.dumper.standalone import standalone
 from nnefkit.nnef.dumper.write_back import write
 from nnefkit.nnef.facts import Array, Fact, shapes_differ
 from nnefkit.nnef.files import GRAPH, QUANT, Files, label_path
-from nnefkit.nnef.files.folders import StrPath, read_files
+from nnefkit.nnef.files.folders import StrPath
 from nnefkit.nnef.files.save import save_files
 from nnefkit.nnef.files.tensor_file import encode
 from nnefkit.nnef.graph import Graph
@@ -30,6 +30,7 @@ from nnefkit.nnef.rewriting.symbols import bind
 from nnefkit.nnef.text_model import TextModel
 from nnefkit.nnef.values import Tensor
 from nnefkit.onnx.paths import is_onnx
+from nnefkit.onnx.source import OnnxSource, as_files, read_model
 from nnefkit.registry.catalogue import Catalogue
 from nnefkit.registry.registry import Registry
 
@@ -336,8 +337,9 @@ def load(
     """Read a folder, a `graph.nnef` or an archive. Only errors of container or syntax raise.
 
     `shapes` and `constants` go to `with_shapes` and `with_constants`, which need a valid model.
+    An ONNX file is imported into tract's dialect, with those shapes and constants.
     """
-    return open_files(read_files(path), dialect, registries, shapes, constants)
+    return open_files(read_model(path), dialect, registries, shapes, constants)
 
 
 def loads(
@@ -358,13 +360,15 @@ def loads(
 
 
 def open_files(
-    files: Files,
+    files: Files | OnnxSource,
     dialect: str | None,
     registries: Iterable[Registry] = (),
     shapes: Mapping[str, Any] | None = None,
     constants: Mapping[str, Any] | None = None,
 ) -> Model:
     chosen = None if dialect is None else dialect_named(dialect)
+    if isinstance(files, OnnxSource):
+        return open_files(as_files(files, shapes, constants), None, registries)
     model = Model(TextModel.parse(files, Catalogue(registries=registries), chosen))
     model = model.with_shapes(shapes) if shapes else model
     return model.with_constants(constants) if constants else model

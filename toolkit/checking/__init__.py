@@ -15,9 +15,10 @@ from nnefkit.grammar.source import Source
 from nnefkit.nnef.deserializer.model import Elaboration, elaborate
 from nnefkit.nnef.dialect import dialect_named, dialect_of
 from nnefkit.nnef.files import GRAPH, QUANT, THEIRS_SUFFIX, Files, decode
-from nnefkit.nnef.files.folders import StrPath, read_files
+from nnefkit.nnef.files.folders import StrPath
 from nnefkit.nnef.index import Resolution
 from nnefkit.nnef.text_model import TextModel, detect_dialect
+from nnefkit.onnx.source import as_files, read_model
 from nnefkit.registry.catalogue import Catalogue
 from nnefkit.registry.registry import Registry
 
@@ -55,7 +56,9 @@ def check(
     dialect, target = (None if name is None else dialect_named(name) for name in (dialect, target))
     try:
         if isinstance(model, str | os.PathLike):
-            files = read_files(model)
+            source_files = read_model(model)
+            files = as_files(source_files)
+            dialect = dialect if files is source_files else None  # an import has its own
         else:
             files, dialect = model.text.files, dialect or model.dialect
             registries = [*registries, *getattr(model.text.library, "own", ())]

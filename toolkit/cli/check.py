@@ -13,6 +13,7 @@ from nnefkit.cli.options import DIALECT, loading, model_options
 from nnefkit.git.owners import owners_on_disk
 from nnefkit.grammar.errors import Diagnostic, Error
 from nnefkit.nnef.files import GRAPH, QUANT
+from nnefkit.onnx.paths import is_onnx
 
 _FORMATS = {"text": reports.as_text, "json": reports.as_json, "github": reports.as_github}
 
@@ -71,8 +72,11 @@ def _check(
 ) -> list[Diagnostic]:
     """Only a valid model can take other shapes, so the errors that it has already come first."""
     checked = partial(check, weights=weights, target=target)
-    found = checked(path, dialect=dialect, registries=options["registries"])
-    if not (options["shapes"] or options["constants"]) or any(d.severity == "error" for d in found):
+    is_changed = options["shapes"] or options["constants"]
+    # An ONNX model may need its shapes in order to be imported at all.
+    is_first = not (is_changed and is_onnx(path))
+    found = checked(path, dialect=dialect, registries=options["registries"]) if is_first else []
+    if not is_changed or any(d.severity == "error" for d in found):
         return found
     from nnefkit.model import load  # slow to import
 

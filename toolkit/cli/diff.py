@@ -13,7 +13,7 @@ from nnefkit.arrays.io import named_arrays
 from nnefkit.cli.options import loading, model_options, set_option
 from nnefkit.draw.page import model_view
 from nnefkit.git.ranges import ChangedModel, changed_models, is_range
-from nnefkit.git.revisions import find_files
+from nnefkit.git.revisions import find_model
 from nnefkit.grammar.errors import Error
 from nnefkit.grammar.limits import building_trees
 from nnefkit.model import Model, open_files
@@ -96,7 +96,7 @@ class _Job:
     dialect: str | None
 
     def open(self, location: str) -> Model:
-        return open_files(find_files(location), self.dialect, **loading())
+        return open_files(find_model(location), self.dialect, **loading())
 
     def compare(self, old: str, new: str) -> Diff:
         with building_trees():

@@ -6,7 +6,7 @@ from nnefkit.cli.options import loading, model_options
 from nnefkit.draw.formats import as_dot, as_mermaid, as_svg, fits_mermaid
 from nnefkit.draw.page import as_html, model_view
 from nnefkit.draw.select import draw
-from nnefkit.git.revisions import find_files
+from nnefkit.git.revisions import find_model
 from nnefkit.model import open_files
 
 WRITERS = {"mermaid": as_mermaid, "dot": as_dot, "svg": as_svg}
@@ -39,7 +39,7 @@ def command(
     dialect: str | None,
 ) -> None:
     """Draw a model, with shapes on the edges and weights inside their operations."""
-    loaded = open_files(find_files(model), dialect, **loading())
+    loaded = open_files(find_model(model), dialect, **loading())
     if form == "html":
         click.echo(as_html([model_view(loaded, around, distance, depth)]))
         return

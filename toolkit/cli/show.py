@@ -3,7 +3,7 @@
 import click
 
 from nnefkit.cli.options import loading, model_options
-from nnefkit.git.revisions import find_files
+from nnefkit.git.revisions import find_model
 from nnefkit.git.show import show, show_files, show_for_git
 from nnefkit.model import open_files
 
@@ -20,6 +20,6 @@ def command(model: str, textconv: bool, dialect: str | None) -> None:
     """
     options = {} if textconv else loading()
     if options.get("shapes") or options.get("constants"):
-        click.echo(show_files(open_files(find_files(model), dialect, **options).text.files))
+        click.echo(show_files(open_files(find_model(model), dialect, **options).text.files))
     else:
         click.echo(show_for_git(model) if textconv else show(model))

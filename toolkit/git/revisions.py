@@ -11,6 +11,7 @@ from nnefkit.nnef.blobs import Blob, LinkBlob
 from nnefkit.nnef.files import GRAPH, QUANT, Files, decode, is_litter, no_graph, paths_named_in
 from nnefkit.nnef.files.archives import is_archive, read_archive
 from nnefkit.nnef.files.folders import read_file, read_files
+from nnefkit.onnx.source import OnnxSource, holds_onnx, read_model
 
 Entry = tuple[str, str, str]
 """The mode, the id and the path of a file in git."""
@@ -18,6 +19,17 @@ LINK, SUBMODULE = "120000", "160000"
 _IN_INDEX = re.compile(r":(?:([0-3]):)?(.*)", re.DOTALL)
 _OTHER_HEADS = ("MERGE_HEAD", "REBASE_HEAD", "CHERRY_PICK_HEAD")
 _OBJECT = re.compile(r"([0-9a-f]+) (\w+) ([0-9]+)")
+
+
+def find_model(location: str) -> Files | OnnxSource:
+    """`find_files`, for a location that may also be an ONNX file."""
+    if not is_revision(location):
+        return read_model(location)
+    blob = find_file(location)
+    if blob is None or not holds_onnx(blob):
+        return find_files(location)
+    folder = location[: max(location.rfind("/"), location.rfind(":")) + 1]
+    return OnnxSource(blob, lambda path: find_file(folder + path))
 
 
 def find_files(location: str) -> Files:

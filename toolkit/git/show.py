@@ -5,7 +5,7 @@ from hashlib import sha256
 from nnefkit.arrays.statistics import Stored, statistics
 from nnefkit.git.lfs import Unfetched, pointed_to
 from nnefkit.git.owners import MODEL_SUFFIXES
-from nnefkit.git.revisions import find_file, find_files
+from nnefkit.git.revisions import find_file, find_model
 from nnefkit.grammar.errors import Error, printable
 from nnefkit.grammar.formatter import format_graph, format_quantization
 from nnefkit.grammar.source import BYTE_ORDER_MARK, LINE_END
@@ -14,6 +14,7 @@ from nnefkit.nnef.blobs import Blob, LinkBlob
 from nnefkit.nnef.files import GRAPH, LFS_ADVICE, QUANT, Files, decode
 from nnefkit.nnef.files.archives import is_archive, read_archive
 from nnefkit.nnef.files.tensor_file import Weight
+from nnefkit.onnx.source import as_files, holds_onnx
 
 DIGEST_LENGTH = 16
 DEEPEST_ARCHIVE = 4
@@ -27,7 +28,7 @@ def show(location: str) -> str:
         return pointer
     if blob and (location.lower().endswith(".dat") or blob.head(2) == b"\x4e\xef"):
         return _tensor(blob)
-    return show_files(find_files(location))
+    return show_files(as_files(find_model(location)))
 
 
 def show_files(files: Files) -> str:
@@ -40,7 +41,7 @@ def show_for_git(path: str) -> str:
     if blob is None:
         return show(path)
     try:
-        if _pointer(blob) or blob.head(2) == b"\x4e\xef" or is_archive(blob):
+        if _pointer(blob) or blob.head(2) == b"\x4e\xef" or is_archive(blob) or holds_onnx(blob):
             return show(path)
         return decode(blob).text.removesuffix("\n")
     except Error as error:
