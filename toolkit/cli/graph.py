@@ -7,6 +7,7 @@ from nnefkit.draw.formats import as_dot, as_mermaid, as_svg, fits_mermaid
 from nnefkit.draw.page import as_html, model_view
 from nnefkit.draw.select import draw
 from nnefkit.git.revisions import find_model
+from nnefkit.grammar.limits import building_trees
 from nnefkit.model import open_files
 
 WRITERS = {"mermaid": as_mermaid, "dot": as_dot, "svg": as_svg}
@@ -30,6 +31,7 @@ WRITERS = {"mermaid": as_mermaid, "dot": as_dot, "svg": as_svg}
 @click.option("--around", metavar="TENSOR", multiple=True, help="Draw only what is near this.")
 @click.option("--distance", type=click.IntRange(min=0), default=2, help="How near, in edges.")
 @model_options
+@building_trees()
 def command(
     model: str,
     form: str,

@@ -9,6 +9,7 @@ from attrs import evolve
 from nnefkit.draw.page import Record, View, quote
 from nnefkit.draw.select import Drawing
 from nnefkit.draw.tree import Edge, Item
+from nnefkit.grammar.limits import building_trees
 from nnefkit.layers import Layer, common_layer
 from nnefkit.outline.tensors import Inferred
 from nnefkit.review import report
@@ -20,7 +21,8 @@ MOST_LINES = 60
 
 
 def diff_view(findings: Findings, comparison: Comparison, old: Inferred, new: Inferred) -> Record:
-    return _DiffView(findings, comparison, old, new).to_dict()
+    with building_trees():
+        return _DiffView(findings, comparison, old, new).to_dict()
 
 
 class _DiffView:

@@ -173,9 +173,8 @@ class Canvas {
     this.move({ x: x + shift * scale, y: y + (before.y - frame.y) * scale });
     const [left, top] = [this.view.x + frame.x * scale, this.view.y + frame.y * scale];
     const [right, bottom] = [left + frame.width * scale, top + frame.height * scale];
-    if (left < 0 || top < 0 || right > width || bottom > height) {
-      this.fit(frame, Math.min(scale, LEAST_LEGIBLE_SCALE), true);
-    }
+    const isInView = left >= 0 && top >= 0 && right <= width && bottom <= height;
+    if (!isInView || scale < LEAST_LEGIBLE_SCALE) this.fit(frame, LEAST_LEGIBLE_SCALE, true);
   }
 
   zoom(factor, clientX, clientY) {

@@ -5,12 +5,20 @@
 // through a port, and one that passes a row takes a lane there, which keeps it clear of the boxes.
 
 const ROW_GAP = 34, BOX_GAP = 22, LANE_WIDTH = 0, LANE_GAP = 14, MARGIN = 16, HEADING = 26;
+const MOST_SEPARATE_ARRIVALS = 6;
 
 /** Sets `frame` on each shown item, and gives the curves. `measure` gives a closed item's size. */
 function layOut(model, measure) {
   const scopes = new Map([model.root, ...model.shown()].filter((item) => item.isOpen)
     .map((item) => [item, new Scope(item)]));
-  for (const link of model.links()) route(link, scopes);
+  const links = model.links();
+  const [leaving, arriving] = ["source", "target"].map((end) => groupBy(links, (link) => link[end]));
+  for (const link of links) {
+    // Edges from one box share their lanes, and so do many edges into one.
+    const fanIn = arriving.get(link.target).length;
+    const isGathered = fanIn > MOST_SEPARATE_ARRIVALS && fanIn > leaving.get(link.source).length;
+    route(link, `${isGathered ? `to ${link.target.id}` : link.source.id} ${link.isGone}`, scopes);
+  }
   for (const scope of [...scopes.values()].reverse()) scope.arrange(scopes, measure);
   const curves = [];
   model.root.frame = { x: 0, y: 0, ...scopes.get(model.root).size };
@@ -18,9 +26,8 @@ function layOut(model, measure) {
   return curves;
 }
 
-/** Splits a link into one piece for each scope that it passes. Pieces from one source share lanes. */
-function route(link, scopes) {
-  const key = `${link.source.id} ${link.isGone}`;
+/** Splits a link into one piece for each scope that it passes. Those with one key share lanes. */
+function route(link, key, scopes) {
   let [from, to] = [link.source, link.target];
   while (from.parent !== to.parent) {
     if (from.level >= to.level) {
@@ -46,7 +53,7 @@ const mean = (values) => values.reduce((a, b) => a + b, 0) / values.length;
 class Scope {
   constructor(item) {
     this.item = item;
-    this.nodes = new Map(item.children.map((child) => [child, newNode({ item: child })]));
+    this.nodes = new Map(item.children.map((child) => [child, newNode({ item: child, id: child.id })]));
     this.entries = new Map();
     this.exits = new Map();
     this.pieces = new Map();
@@ -58,7 +65,7 @@ class Scope {
   }
 
   connect(from, to, key, link) {
-    const id = `${key} ${to.item?.id ?? to.id}`;
+    const id = `${key} ${from.id} ${to.id}`;
     if (!this.pieces.has(id)) this.pieces.set(id, { from, to, key, links: [], lanes: [] });
     this.pieces.get(id).links.push(link);
   }
@@ -71,6 +78,10 @@ class Scope {
     this.assignRows();
     this.addLanes();
     for (let sweep = 0; sweep < 5; sweep++) this.sweep(sweep % 2 === 0, true);
+    for (const row of this.rows) { // only the order counts, since the sweeps above drift apart
+      for (const node of row) node.wanted = 0;
+      pack(row);
+    }
     for (let sweep = 0; sweep < 5; sweep++) this.sweep(sweep % 2 === 1, false);
     this.finish(this.item.parent ? measure(this.item).width : 0);
   }
@@ -79,12 +90,11 @@ class Scope {
   assignRows() {
     const nodes = [...this.nodes.values()];
     const inner = [...this.pieces.values()].filter((piece) => piece.from.item && piece.to.item);
-    const leaving = new Map(nodes.map((node) => [node, []]));
-    for (const piece of inner) leaving.get(piece.from).push(piece);
+    const leaving = groupBy(inner, (piece) => piece.from);
     const order = [], state = new Map(), later = new Map(nodes.map((node) => [node, new Set()]));
     const visit = (node) => {
       state.set(node, "open");
-      for (const piece of leaving.get(node)) {
+      for (const piece of leaving.get(node) ?? []) {
         piece.pointsUp = state.get(piece.to) === "open";
         if (piece.pointsUp) later.get(piece.to).add(node);
         else later.get(node).add(piece.to);
@@ -117,7 +127,7 @@ class Scope {
   addLanes() {
     const lanes = new Map(), joined = new Set();
     const join = (upper, lower, key) => {
-      const id = `${key} ${upper.row} ${upper.item?.id} ${lower.item?.id} ${lower.id}`;
+      const id = `${key} ${upper.id} ${lower.id}`;
       if (joined.has(id)) return;
       joined.add(id);
       const shift = portOffset(upper, "exits", key) - portOffset(lower, "entries", key);
@@ -128,7 +138,7 @@ class Scope {
       const { from, to, pointsUp } = piece;
       const [first, last] = pointsUp ? [to.row, from.row] : [from.row + 1, to.row - 1];
       for (let row = first; row <= last; row++) {
-        const id = `${piece.key} ${row} ${pointsUp ? to.item.id : ""}`;
+        const id = `${piece.key} ${row} ${pointsUp ? `${from.id} ${to.id}` : ""}`;
         if (!lanes.has(id)) {
           lanes.set(id, newNode({ row, id, isLane: true }));
           this.rows[row].push(lanes.get(id));
@@ -226,17 +236,25 @@ function pack(row) {
   }
 }
 
-/** Gives each edge into a box a place of its own, on the side that it comes from. */
+/** Gives each bundle of edges into a box a place of its own, on the side that it comes from. */
 function spread(pieces, comesFrom) {
-  const arriving = new Map(pieces.map((piece) => [piece.to, []])), offsets = new Map();
-  for (const piece of pieces) arriving.get(piece.to).push(piece);
-  for (const [node, all] of arriving) {
-    const step = Math.min(18, (node.width - 16) / all.length);
-    all.sort((a, b) => comesFrom(a) - comesFrom(b));
-    const straight = all.findIndex((piece) => Math.abs(comesFrom(piece) - node.x) < 1);
-    const fits = straight >= 0 && Math.max(straight, all.length - 1 - straight) * step < node.width / 2 - 8;
-    const middle = fits ? straight : (all.length - 1) / 2;
-    all.forEach((piece, index) => offsets.set(piece, (index - middle) * step));
+  const offsets = new Map();
+  for (const [node, arriving] of groupBy(pieces, (piece) => piece.to)) {
+    const origins = [...new Set(arriving.map(comesFrom))].sort((a, b) => a - b);
+    const room = node.width / 2 - 8, step = Math.min(18, (2 * room) / origins.length);
+    const straight = origins.findIndex((x) => Math.abs(x - node.x) < 1);
+    const fits = straight >= 0 && Math.max(straight, origins.length - 1 - straight) * step < room;
+    const middle = fits ? straight : (origins.length - 1) / 2;
+    for (const piece of arriving) offsets.set(piece, (origins.indexOf(comesFrom(piece)) - middle) * step);
   }
   return offsets;
+}
+
+function groupBy(values, keyOf) {
+  const groups = new Map();
+  for (const value of values) {
+    if (!groups.has(keyOf(value))) groups.set(keyOf(value), []);
+    groups.get(keyOf(value)).push(value);
+  }
+  return groups;
 }

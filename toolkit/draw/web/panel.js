@@ -112,7 +112,7 @@ class Panel {
 
   size(item) {
     return table([
-      item.kind === "layer" && ["operations", grouped(item.operations)],
+      item.kind === "layer" && ["operations", item.operations && grouped(item.operations)],
       ["parameters", item.parameters && grouped(item.parameters)],
       ["multiply-adds", item.multiplyAdds],
       [item.kind === "layer" ? "largest relative error" : "relative error", item.error !== undefined && figure(item.error)],

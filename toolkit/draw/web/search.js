@@ -19,7 +19,9 @@ function matchesOf(model, query) {
     const isExact = [item.title, item.name].some((text) => text.toLowerCase() === whole);
     if (rank >= 0) ranked[isExact ? 0 : rank + 1].push(item);
   }
-  return ranked.flat();
+  // A name also stands in the text of each reader, which would crowd the list.
+  const named = ranked.slice(0, -1).flat();
+  return named.length ? named : ranked.at(-1);
 }
 
 class Search {
