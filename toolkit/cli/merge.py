@@ -3,7 +3,7 @@
 import click
 
 from nnefkit.checking import reports
-from nnefkit.cli.options import reading_options
+from nnefkit.cli.options import libraries, library_option, reading_options
 from nnefkit.git.merge import Side, merge_into
 from nnefkit.grammar.errors import Error, printable
 
@@ -19,6 +19,7 @@ MERGED, CONFLICT, TROUBLE = range(3)
     "--prefer", type=click.Choice(["ours", "theirs"]), help="Settle conflicts for this side."
 )
 @click.option("--name", metavar="PATH", help="For git: the archive's path in the repository.")
+@library_option
 @reading_options
 def command(
     base: str,
@@ -36,7 +37,7 @@ def command(
     cannot be read.
     """
     try:
-        result = merge_into((base, ours, theirs), output, name, prefer, dialect)
+        result = merge_into((base, ours, theirs), output, name, prefer, dialect, libraries())
     except Error as error:
         click.echo(str(error), err=True)
         return TROUBLE

@@ -4,6 +4,8 @@ import os
 import re
 import tempfile
 from collections import Counter
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Literal
 
@@ -19,6 +21,7 @@ from nnefkit.nnef.files import GRAPH, THEIRS_SUFFIX, Files, decode
 from nnefkit.nnef.files.archives import is_archive, read_archive, write_archive
 from nnefkit.nnef.files.atomic import replace_file, replacing
 from nnefkit.nnef.files.save import save_files
+from nnefkit.registry.registry import Registry
 
 Side = Literal["ours", "theirs"]
 _MARKER = re.compile(rb"^<{7} ours\r?$", re.MULTILINE)
@@ -49,6 +52,7 @@ def merge_into(
     name: str | None = None,
     prefer: Side | None = None,
     dialect: str | None = None,
+    registries: Sequence[Registry] = (),
 ) -> Merge:
     """Merge the base, ours and theirs into `output`, or else into ours, in the form that it has.
 
@@ -61,7 +65,10 @@ def merge_into(
     for version, location in ((ours, locations[1]), (theirs, locations[2])):
         if GRAPH not in version.files.blobs:
             raise Error("this file is empty", "file", path=name or location)
-    result = merge(base.files, ours.files, theirs.files, name or target, prefer, dialect)
+    result = merge(base.files, ours.files, theirs.files, name or target, prefer)
+    if not result.conflicts:
+        check = partial(_errors, dialect=dialect, registries=registries)
+        result.errors = _new_errors(result.files, (ours.files, theirs.files), check)
     if output is None and ours.archive:
         _repack(result.files, ours, target)
     else:
@@ -71,9 +78,7 @@ def merge_into(
     return result
 
 
-def merge(
-    base: Files, ours: Files, theirs: Files, place: str, prefer: Side | None, dialect: str | None
-) -> Merge:
+def merge(base: Files, ours: Files, theirs: Files, place: str, prefer: Side | None) -> Merge:
     """Where the sides conflict and none is preferred, the result holds both."""
     merged: dict[str, Blob | None] = {}
     conflicts = []
@@ -100,7 +105,7 @@ def merge(
             conflicts.append(f"{path}: {_describe(old, mine, other, aside)}")
     blobs = {path: blob for path, blob in merged.items() if blob}
     files = Files(place, blobs | {GRAPH: Blob(f"{place}/{GRAPH}", blobs[GRAPH].read())})
-    return Merge(files, conflicts, [] if conflicts else _new_errors(files, ours, theirs, dialect))
+    return Merge(files, conflicts, [])
 
 
 def _read(location: str, name: str | None) -> _Version:
@@ -160,22 +165,25 @@ def _describe(base: Blob | None, ours: Blob | None, theirs: Blob | None, aside: 
     return f"both sides {'changed' if base else 'added'} it; ours stays, and theirs is {aside}"
 
 
-def _new_errors(merged: Files, ours: Files, theirs: Files, dialect: str | None) -> list[Diagnostic]:
+def _new_errors(
+    merged: Files, sides: Sequence[Files], check: Callable[[Files], list[Diagnostic]]
+) -> list[Diagnostic]:
     """Edits that merge as text may not fit together, as a new name and a new use of the old."""
 
     def key(error: Diagnostic, files: Files) -> tuple[str, str]:
         return error.code, error.message.replace(f"{files.place}/", "")
 
-    errors, known = _errors(merged, dialect), Counter[tuple[str, str]]()
-    for side in (ours, theirs) if errors else ():
-        known |= Counter(key(error, side) for error in _errors(side, dialect))
+    errors, known = check(merged), Counter[tuple[str, str]]()
+    for side in sides if errors else ():
+        known |= Counter(key(error, side) for error in check(side))
     known.subtract(key(error, merged) for error in errors)
     return [error for error in errors if known[key(error, merged)] < 0]
 
 
-def _errors(files: Files, dialect: str | None) -> list[Diagnostic]:
+def _errors(files: Files, dialect: str | None, registries: Sequence[Registry]) -> list[Diagnostic]:
     try:
-        found = analyse(decode(files.blobs[GRAPH]), files, dialect=dialect).diagnostics
+        source = decode(files.blobs[GRAPH])
+        found = analyse(source, files, dialect=dialect, registries=registries).diagnostics
     except Error as error:
         found = [error.diagnostic]
     return [diagnostic for diagnostic in found if diagnostic.severity == "error"]
