@@ -14,7 +14,7 @@ import tract
 
 import nnefkit
 from benchmarks.measuring import CACHE, Comparison, Sample, cores, in_turns, python
-from nnefkit.interpreter.program import shape_of
+from nnefkit.interpreter.binding import NO_SYMBOLS
 from nnefkit.interpreter.runner import Runner
 from nnefkit.nnef.facts import Array
 from nnefkit.nnef.graph import Node
@@ -104,7 +104,10 @@ def _bare_products(model: nnefkit.Model, inputs: dict[str, Array]) -> Callable[[
 
 def _products_of(node: Node) -> list[tuple[Shape, Shape]]:
     """The shapes of the operands, with the weights on the left."""
-    result, shapes = shape_of(node.output), [shape_of(tensor) for tensor in node.inputs]
+    result, shapes = (
+        NO_SYMBOLS.shape(node.output),
+        [NO_SYMBOLS.shape(tensor) for tensor in node.inputs],
+    )
     if node.op.name == "conv":
         depth = prod(shapes[1][1:])
         return [((result[1], depth), (depth, prod(result[2:])))]

@@ -1,6 +1,6 @@
 """Checks the caller's arrays against a graph's inputs, and reads the symbols off their shapes."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -54,15 +54,19 @@ def typed(name: str, fact: Fact, value: Any, role: str = "input") -> Array:
     return converted
 
 
-def read_symbols(inputs: Sequence[Tensor], shapes: Sequence[tuple[int, ...]]) -> dict[str, int]:
+def read_symbols(
+    inputs: Sequence[Tensor],
+    shapes: Sequence[tuple[int, ...]],
+    known: Iterable[tuple[str, int]] = (),
+) -> dict[str, int]:
     """The symbols' values. Raises if a shape does not fit, or two contradict each other."""
-    values: dict[str, int] = {}
+    values = dict(known)
     sources: dict[str, str] = {}
 
     def misfit(tensor: Tensor, shape: tuple[int, ...], dim: dims.Dim = 0) -> Error:
         message = f"the input '{tensor.name}' must have the shape {dims.show(tensor.fact.shape)}"
         message += f", but has {dims.show(shape)}"
-        for symbol in sorted(dims.symbols_in([dim]) & values.keys()):
+        for symbol in sorted(dims.symbols_in([dim]) & sources.keys()):
             message += f"; {symbol} is {values[symbol]}, from the input '{sources[symbol]}'"
         return Error(message, "input")
 

@@ -1,6 +1,6 @@
 """Brings a graph down to operations that have kernels."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from nnefkit.grammar.errors import Error
 from nnefkit.nnef.builder import Builder
@@ -9,8 +9,13 @@ from nnefkit.nnef.operation import Convert, Measure, Operation, Stateful
 from nnefkit.nnef.values import Tensor
 
 
-def lower(graph: Graph) -> tuple[list[Node], list[Tensor]]:
-    """The nodes and outputs, once compounds without a kernel and changes of type are spelt out."""
+def lower(
+    graph: Graph, expands: Callable[[Node], bool] = lambda node: False
+) -> tuple[list[Node], list[Tensor]]:
+    """The nodes and outputs, once compounds without a kernel and changes of type are spelt out.
+
+    `expands` picks compounds to spell out though they have a kernel.
+    """
     builder, results = Builder(graph.library), dict[Tensor, Tensor]()
 
     def current(tensor: Tensor) -> Tensor:
@@ -23,7 +28,7 @@ def lower(graph: Graph) -> tuple[list[Node], list[Tensor]]:
             if node.conversions:
                 operands = _converted(builder, node, operands)
                 yield from builder.nodes
-            if _has_kernel(op):
+            if _has_kernel(op) and not expands(node):
                 yield Node(op, operands, node.outputs, node.origin)
                 continue
             builder.nodes = []

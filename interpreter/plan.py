@@ -1,7 +1,9 @@
 """A program as a flat list of calls."""
 
+import copy
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from operator import itemgetter
 from typing import Any
 
@@ -9,14 +11,16 @@ import numpy as np
 from attrs import define
 
 from nnefkit.grammar.errors import Error
+from nnefkit.interpreter.binding import NO_SYMBOLS, Binding
 from nnefkit.interpreter.program import Program
-from nnefkit.interpreter.reference import RunGraph, State, advance, arrays_of, located, run_dynamic
+from nnefkit.interpreter.reference import Advance, State, arrays_of, located, run_dynamic
 from nnefkit.nnef import dims
 from nnefkit.nnef.facts import Array
 from nnefkit.nnef.graph import Node, flat, map_operands
-from nnefkit.nnef.operation import Measure, Operation, Stateful
+from nnefkit.nnef.operation import Measure, Nested, Operation
 from nnefkit.nnef.values import Tensor
 
+Function = Callable[..., Array]
 Values = list[Any]
 Step = Callable[[Values], None]
 Watch = Callable[[Node], object]
@@ -35,32 +39,47 @@ class Site:
 
 
 @define
+class PerShape:
+    """A maker of a kernel's function, for kernels that work something out from the shapes.
+
+    It is called for each binding, so what takes long, such as packing weights, is kept outside.
+    """
+
+    make: Callable[[Binding], Function]
+
+
+@define
 class Kernel:
     """A function from the arrays of `inputs` to a node's only result.
 
     A `fresh` result shares its memory with nothing but the spare operands.
     """
 
-    function: Callable[..., Array]
+    function: Function | PerShape
     inputs: Sequence[Tensor]
     fresh: bool = True
+
+    def bound(self, binding: Binding) -> Function:
+        function = self.function
+        return function.make(binding) if isinstance(function, PerShape) else function
 
 
 class Plan:
     """The steps of a run. It holds nothing that a run changes, so threads may share it.
 
-    `keys` says where each stateful node keeps its carry, by its results.
+    `advances` gives what runs each stateful node. A plan for symbolic shapes runs once `bound`.
     """
 
     def __init__(
         self,
         program: Program,
-        keys: Mapping[tuple[Tensor, ...], int],
-        bodies: Mapping[Node, RunGraph],
+        advances: Mapping[Node, Callable[[Binding], Advance]],
         fast_kernel: Callable[[Site], Kernel | None] = lambda site: None,
     ) -> None:
         self.nodes = program.nodes
         self.steps: list[Step] = []
+        self._makers: dict[int, Callable[[Binding], Step]] = {}
+        self._symbols: Mapping[str, int] = {}
         slots = _Slots(program)
         self._inputs = slice(len(slots.template), len(slots.template) + len(program.inputs))
         for tensor in program.inputs:
@@ -74,10 +93,7 @@ class Plan:
             spent = [t for t in dict.fromkeys(inputs) if not remaining[t]]
             spare = sorted([t for t in spent if t in owned], key=owned.__getitem__)
             site = Site(node, program.constants, spare)
-            try:
-                kernel = None if node in program.unoptimizable else fast_kernel(site)
-            except (Error, MemoryError) as error:
-                raise located(node, error) from None
+            kernel = None if node in program.unoptimizable else fast_kernel(site)
             if kernel and kernel.fresh:
                 owned[node.output] = index
             else:  # its result, or its carry, may be a view of an operand
@@ -85,17 +101,32 @@ class Plan:
                     owned.pop(tensor, None)
             reads = map_operands(slots.of, kernel.inputs if kernel else node.operands)
             writes = [slots.take(tensor) for tensor in node.outputs]
-            if kernel:
-                step = _call(kernel.function, reads, writes[0])
-            else:
-                key, body = keys.get(node.outputs, -1), bodies.get(node)
-                step = _reference_step(node, node in program.dynamic, reads, writes, key, body)
             released = slots.give_back([*spent, *(t for t in node.outputs if not remaining[t])])
-            self.steps.append(_releasing(step, released) if released else step)
+            if kernel:
+                make = partial(_kernel_step, kernel, reads, writes[0])
+                per_shape = isinstance(kernel.function, PerShape)
+            else:
+                late = node in program.dynamic
+                make = partial(_reference_step, node, late, reads, writes, advances.get(node))
+                per_shape = isinstance(node.op, Nested) or bool(node.op.symbols())
+            maker = partial(_step, node, make, released)
+            if program.given and per_shape and (not kernel or _is_symbolic(node)):
+                self._makers[index] = maker
+                self.steps.append(_unbound)
+            else:
+                self.steps.append(maker(NO_SYMBOLS))
         self._outputs = _getter([slots.of(tensor) for tensor in program.outputs])
         self._updates = [(t.name, slots.of(new)) for t, new in program.updates.items()]
         self._template = slots.template
         self._learns_symbols = bool(program.dynamic) or any(not n.outputs for n in self.nodes)
+
+    def bound(self, binding: Binding) -> "Plan":
+        """The plan for some values of the symbols. Only steps that work with those are new."""
+        plan = copy.copy(self)
+        plan.steps, plan._symbols = self.steps.copy(), binding.symbols
+        for index, maker in self._makers.items():
+            plan.steps[index] = maker(binding)
+        return plan
 
     def run(
         self, inputs: Sequence[Array], state: State, watch: Watch | None = None
@@ -105,7 +136,7 @@ class Plan:
         values[_STATE] = state
         values[self._inputs] = inputs
         if self._learns_symbols:
-            values[_SYMBOLS] = {}
+            values[_SYMBOLS] = dict(self._symbols)
         for name, slot in self._updated:
             values[slot] = state.get(name, values[slot])
         try:
@@ -160,7 +191,27 @@ class _Slots:
         return large
 
 
-def _call(function: Callable[..., Array], reads: Sequence[int], write: int) -> Step:
+def _is_symbolic(node: Node) -> bool:
+    shapes = (tensor.fact.shape for tensor in (*node.inputs, *node.outputs))
+    return bool(node.op.symbols()) or None in map(dims.concrete, shapes)
+
+
+def _unbound(values: Values) -> None:
+    raise AssertionError("a plan for symbolic shapes runs only once it is bound")
+
+
+def _step(
+    node: Node, make: Callable[[Binding], Step], released: list[int], binding: Binding
+) -> Step:
+    try:
+        step = make(binding)
+    except (Error, MemoryError) as error:
+        raise located(node, error) from None
+    return _releasing(step, released) if released else step
+
+
+def _kernel_step(kernel: Kernel, reads: Sequence[int], write: int, binding: Binding) -> Step:
+    function = kernel.bound(binding)
     a, b = (*reads, 0, 0)[:2]
 
     def unary(values: Values) -> None:
@@ -176,9 +227,14 @@ def _call(function: Callable[..., Array], reads: Sequence[int], write: int) -> S
 
 
 def _reference_step(
-    node: Node, late: bool, reads: Sequence[Any], writes: list[int], key: int, body: RunGraph | None
+    node: Node,
+    late: bool,
+    reads: Sequence[Any],
+    writes: list[int],
+    advance_for: Callable[[Binding], Advance] | None,
+    binding: Binding,
 ) -> Step:
-    op = node.op
+    op, advance = binding.op(node.op), advance_for(binding) if advance_for else None
     if flat(reads) == list(reads):
         operands_in = _getter(reads)
     else:
@@ -188,20 +244,17 @@ def _reference_step(
         return op.run(*operands_in(values))
 
     def stateful(values: Values) -> Any:
-        return advance(op, operands_in(values), values[_STATE], key, body)  # type: ignore[arg-type]
+        return advance(op, operands_in(values), values[_STATE])  # type: ignore[misc]
 
     def with_symbols(values: Values) -> Any:
         def run(bound: Operation, operands: Sequence[Any]) -> Any:
-            if isinstance(bound, Stateful):
-                return advance(bound, operands, values[_STATE], key, body)
-            return bound.run(*operands)
+            return advance(bound, operands, values[_STATE]) if advance else bound.run(*operands)
 
-        return run_dynamic(node, operands_in(values), values[_SYMBOLS], run)
+        return run_dynamic(node, op, operands_in(values), values[_SYMBOLS], run)
 
+    results_of = stateful if advance else plain
     if late or isinstance(op, Measure):
         results_of = with_symbols
-    else:
-        results_of = stateful if isinstance(op, Stateful) else plain
 
     def step(values: Values) -> None:
         results = results_of(values)

@@ -1,15 +1,16 @@
 """A lowered graph on its way to becoming a plan: constants folded, and open to rewriting."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from functools import partial
 from typing import Any
 
-from nnefkit.nnef import patterns
-from nnefkit.nnef.dims import Symbolic
+from nnefkit.interpreter.binding import NO_SYMBOLS, Guard
+from nnefkit.nnef import dims, patterns
+from nnefkit.nnef.dims import Dim
 from nnefkit.nnef.facts import Array, DType, Fact
 from nnefkit.nnef.graph import Node, Operand, Origin, map_operands
-from nnefkit.nnef.operation import Operation
+from nnefkit.nnef.operation import Literal, Operation
 from nnefkit.nnef.values import Tensor
 
 Rule = Callable[["Program", Node], Node | Tensor | None]
@@ -19,17 +20,21 @@ Rules = Mapping[str, Sequence[Rule]]
 ANY = "*"
 inner = partial(patterns.op, one_reader=True)
 """The pattern of a step that a fusion absorbs."""
+FEWEST_ITEMS = 4096
+"""Below this, a kernel's time is that of its calls, so it makes as few as it can."""
 
 
-def shape_of(tensor: Tensor) -> tuple[int, ...]:
-    """The shape of an operand or result of a node whose shapes are known."""
-    return tensor.fact.shape  # type: ignore[return-value]
+def may_be_large(shape: Iterable[Dim]) -> bool:
+    count = dims.known_volume(shape)
+    return count is None or count >= FEWEST_ITEMS
 
 
 class Program:
     """A graph that is rewritten in place.
 
-    `updates` maps each variable to the tensor that it holds at the next run."""
+    `updates` maps each variable to the tensor that it holds at the next run. The inputs' shapes
+    tell the `given` symbols, so rules and kernels work with those as they do with numbers.
+    """
 
     def __init__(
         self,
@@ -37,12 +42,15 @@ class Program:
         outputs: Sequence[Tensor],
         updates: dict[Tensor, Tensor],
         evaluate: Callable[[Node, tuple[Any, ...]], Sequence[Array]],
+        given: Set[str],
     ) -> None:
         self.inputs, self.outputs, self.updates = list(inputs), list(outputs), updates
         self.nodes: list[Node] = []
         self.constants: dict[Tensor, Array] = {}
         self.initial: dict[Tensor, Array] = {}
         """What the variables in `updates` hold at the first run."""
+        self.given = given
+        self.guards: list[Guard] = []
         self.dynamic: set[Node] = set()
         """Nodes with an extent or attribute that is known only once the run is under way."""
         self.unoptimizable: set[Node] = set()
@@ -89,7 +97,7 @@ class Program:
         return tensor
 
     def apply(
-        self, op: Operation, shape: Iterable[int], *operands: Any, dtype: DType | None = None
+        self, op: Operation, shape: Iterable[Dim], *operands: Any, dtype: DType | None = None
     ) -> Tensor:
         """Add a node before the one being rewritten. Its type defaults to the first operand's."""
         result = Tensor("", Fact(dtype or operands[0].fact.dtype, tuple(shape)))
@@ -108,6 +116,13 @@ class Program:
         value = self.constants.get(tensor)
         return float(value.item()) if value is not None and value.size == 1 else None
 
+    def assumes(self, guard: Guard, *tensors: Tensor) -> bool:
+        """A condition on the tensors' shapes. If they are symbolic, each binding has to meet it."""
+        if all(dims.concrete(tensor.fact.shape) is not None for tensor in tensors):
+            return guard(NO_SYMBOLS)
+        self.guards.append(guard)
+        return True
+
     def has_one_reader(self, tensor: Tensor) -> bool:
         """False too where the producer is one that no rule may touch."""
         return self.uses[tensor] == 1 and self.producers.get(tensor) not in self.unoptimizable
@@ -123,14 +138,20 @@ class Program:
         extents = {dim for t in (*node.inputs, *node.outputs) for dim in t.fact.shape}
         if 0 in extents:
             self.unoptimizable.add(node)
-        if Symbolic in map(type, extents) or op.symbols() and not op.runs_unbound:
+        symbols = dims.symbols_in(extents) | (set() if op.runs_unbound else op.symbols())
+        value = node.output.fact.value if node.operands and len(node.outputs) == 1 else None
+        if dims.UNKNOWN in extents or not symbols <= self.given:
             self.dynamic.add(node)
             self.unoptimizable.add(node)
-        elif node.operands and op.implements("fold") and node.output.fact.value is not None:
-            constants[node.output] = node.output.fact.value
+        elif value is not None and (op.implements("fold") or self._is_told(node, value)):
             self._release(node.inputs)
-            return
-        elif op.is_pure and not op.assigns and all(t in constants for t in node.inputs):
+            if value.dtype != object:
+                constants[node.output] = value
+                return
+            node = Node(Literal(node.output.fact), (), node.outputs, node.origin)
+        elif (
+            op.is_pure and not (op.assigns or symbols) and all(t in constants for t in node.inputs)
+        ):
             values = self._evaluate(node, map_operands(constants.__getitem__, node.operands))
             for tensor, value in zip(node.outputs, values, strict=True):
                 (self.initial if tensor in self.updates else constants)[tensor] = value
@@ -138,6 +159,11 @@ class Program:
             return
         self.nodes.append(node)
         self.producers.update(dict.fromkeys(node.outputs, node))
+
+    def _is_told(self, node: Node, value: Array) -> bool:
+        """Whether inference found the content of a result, though its operands hold symbols."""
+        operands = (tensor.fact.value for tensor in node.inputs)
+        return value.dtype != object and any(v is not None and v.dtype == object for v in operands)
 
     def _release(self, tensors: Iterable[Tensor]) -> None:
         pending = list(tensors)

@@ -12,10 +12,15 @@ from nnefkit.nnef.dims import Symbolic
 from nnefkit.nnef.facts import Array, Fact
 from nnefkit.nnef.graph import Node, as_results, map_operands
 from nnefkit.nnef.operation import Measure, Operation, Stateful
+from nnefkit.nnef.values import Tensor
 
 State = dict[Any, Any]
 """What a graph carries from run to run: plain data, keyed alike by all plans of one graph."""
+Keys = dict[tuple[Tensor, ...], int]
+"""Where in the state each stateful node keeps its carry, by its results."""
 RunGraph = Callable[[Sequence[Array], State], Sequence[Array]]
+Advance = Callable[[Any, Sequence[Any], State], Any]
+"""Gives a stateful operation's results for its operands, and updates the state."""
 
 
 def located(node: Node, error: Error | MemoryError) -> Error:
@@ -43,12 +48,12 @@ def advance(
 
 def run_dynamic(
     node: Node,
+    op: Operation,
     operands: Sequence[Any],
     symbols: dict[str, int],
     run: Callable[[Operation, Sequence[Any]], Any],
 ) -> list[Array]:
     """Run a node with the symbols that earlier steps have told, and learn those that it tells."""
-    op = node.op
     if isinstance(op, Measure):
         symbols[op.symbol] = int(operands[0][op.index])
         return []

@@ -1,8 +1,8 @@
-"""Runs a graph, with a plan for each set of input shapes."""
+"""Runs a graph. One plan serves all values of its symbols, and is bound to each set of shapes."""
 
 import copy
 from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from itertools import count
 from time import perf_counter
 from typing import TYPE_CHECKING, Any
@@ -11,9 +11,10 @@ import numpy as np
 from attrs import evolve
 
 from nnefkit.grammar.limits import building_trees, current_limits, deep_recursion
+from nnefkit.interpreter.binding import Binding
 from nnefkit.interpreter.inputs import checked_inputs, read_symbols
 from nnefkit.interpreter.profile import Profile, profile_of
-from nnefkit.interpreter.reference import State
+from nnefkit.interpreter.reference import RunGraph, State
 from nnefkit.nnef.facts import Array
 from nnefkit.nnef.graph import Graph, Node, needed_nodes
 from nnefkit.nnef.operation import Stateful
@@ -21,10 +22,12 @@ from nnefkit.nnef.rewriting.symbols import bind
 
 if TYPE_CHECKING:
     from nnefkit.interpreter.plan import Plan, Watch
-    from nnefkit.interpreter.planner import Planner
+    from nnefkit.interpreter.planner import Planner, Runnable
 
 Shapes = tuple[tuple[int, ...], ...]
+Symbols = tuple[tuple[str, int], ...]
 MOST_PLANS = 64
+_MOST_SYMBOLIC_PLANS = 4
 _CACHED_ITEMS = 1 << 13
 # numpy copies a broadcast operand into buffers of this many items, unless its rows are as long.
 _BUFFERED_ITEMS = 1024
@@ -34,12 +37,15 @@ class Runner:
     """The numpy engine for one graph. It holds no state of its own, so threads may share it.
 
     With `reference`, it runs the operations' own kernels alone: no fusion and no fast kernel.
+    With `specialize`, each set of shapes gets a plan of its own: for few shapes and many runs.
     """
 
-    def __init__(self, graph: Graph, reference: bool = False) -> None:
+    def __init__(self, graph: Graph, reference: bool = False, specialize: bool = False) -> None:
         self.graph = graph
         self.reference = reference
+        self._specialize = specialize or reference
         self._plans = lru_cache(MOST_PLANS)(self._plan)
+        self._symbolic_plans = lru_cache(_MOST_SYMBOLIC_PLANS)(self._symbolic_plan)
         # Exporters leave statements that no output needs, and that fit only the traced shapes.
         self._needed = evolve(graph, nodes=needed_nodes(graph.nodes, graph.inputs + graph.outputs))
         stateful = [node.op for node in self._needed.nodes if isinstance(node.op, Stateful)]
@@ -57,7 +63,7 @@ class Runner:
         """
         arrays = checked_inputs(self.graph.inputs, inputs)
         plan, done = self.plan(tuple([array.shape for array in arrays]), state), count(1)
-        watch = (lambda _: progress(next(done), len(plan.steps))) if progress else None
+        watch = (lambda _: progress(next(done), len(plan.nodes))) if progress else None
         return self._run(plan, arrays, state, watch)
 
     def profile(self, inputs: Mapping[str, Any]) -> Profile:
@@ -73,22 +79,27 @@ class Runner:
         steps = [(node, end - begin) for (node, end), begin in zip(marks, starts, strict=False)]
         return profile_of(self.graph, seconds, outputs, steps)
 
-    def run_arrays(self, inputs: Sequence[Array], state: State) -> Sequence[Array]:
+    def run_arrays(
+        self, inputs: Sequence[Array], state: State, outer: Symbols = ()
+    ) -> Sequence[Array]:
         """Run on arrays of the right types. The results are not the caller's to change."""
-        return self.plan(tuple([array.shape for array in inputs]), state).run(inputs, state)
+        return self.plan(tuple([array.shape for array in inputs]), state, outer).run(inputs, state)
 
-    def plan(self, shapes: Shapes, state: State | None = None) -> "Plan":
-        """The plan for inputs of these shapes, and for the symbols that the state tells."""
-        told: tuple[tuple[str, int], ...] = ()
+    def plan(self, shapes: Shapes, state: State | None = None, outer: Symbols = ()) -> "Runnable":
+        """The plan for inputs of these shapes, and for the symbols that the state tells.
+
+        `outer` holds the symbols of the graph whose body this one is.
+        """
+        told: Symbols = ()
         for key, op in self._tellers:
             told += tuple(
                 op.carried_symbols(state[key][0] if state and key in state else None).items()
             )
-        return self._plans(shapes, told, current_limits().run_bytes)
+        return self._plans(shapes, told, outer, current_limits().run_bytes)
 
     @deep_recursion
     def _run(
-        self, plan: "Plan", arrays: list[Array], state: State | None, watch: "Watch | None"
+        self, plan: "Runnable", arrays: list[Array], state: State | None, watch: "Watch | None"
     ) -> dict[str, Array]:
         new_state = dict(state or {})
         with np.errstate(all="ignore"):
@@ -104,13 +115,28 @@ class Runner:
     def _planner(self) -> "Planner":
         from nnefkit.interpreter.planner import Planner  # a model that is only checked needs none
 
-        return Planner(self.reference, lambda body: Runner(body, self.reference).run_arrays)
+        return Planner(self.reference, self._runner_of)
 
-    def _plan(self, shapes: Shapes, told: tuple[tuple[str, int], ...], run_bytes: int) -> "Plan":
+    def _runner_of(self, body: Graph) -> Callable[[Binding], RunGraph]:
+        runner = Runner(body, self.reference, self._specialize)
+        return lambda binding: partial(runner.run_arrays, outer=tuple(binding.symbols.items()))
+
+    def _plan(self, shapes: Shapes, told: Symbols, outer: Symbols, run_bytes: int) -> "Runnable":
         """A plan is checked against `run_bytes` when it is made, so that is part of its key."""
-        symbols = dict(told) | read_symbols(self.graph.inputs, shapes)
+        symbols = dict(told) | read_symbols(self.graph.inputs, shapes, outer)
         with building_trees(), np.errstate(all="ignore"):
-            return self._planner.plan(bind(self._needed, symbols) if symbols else self._needed)
+            if not symbols:
+                return self._planner.plan(self._needed)
+            if not self._specialize:
+                symbolic = self._symbolic_plans(frozenset(symbols), run_bytes)
+                if plan := symbolic(Binding(symbols)):
+                    return plan
+            return self._planner.plan(bind(self._needed, symbols))
+
+    def _symbolic_plan(
+        self, given: frozenset[str], run_bytes: int
+    ) -> Callable[[Binding], "Plan | None"]:
+        return self._planner.symbolic_plan(self._needed, given)
 
 
 def _row_major_copy(array: Array) -> Array:

@@ -2,15 +2,15 @@
 
 from collections.abc import Callable
 from functools import partial
-from math import prod, sqrt
+from math import sqrt
 
 import numpy as np
 from attrs import frozen
 
-from nnefkit.interpreter.kernels.elementwise import FEWEST_ITEMS, Scaling
+from nnefkit.interpreter.kernels.elementwise import Scaling
 from nnefkit.interpreter.kernels.memory import CACHED_ITEMS, contiguous, empty, layout_of
 from nnefkit.interpreter.plan import Kernel, Site
-from nnefkit.interpreter.program import shape_of
+from nnefkit.interpreter.program import FEWEST_ITEMS, may_be_large
 from nnefkit.nnef.facts import FLOAT32, Array
 from nnefkit.nnef.operation import Operation
 
@@ -48,7 +48,7 @@ def sigmoid(site: Site, op: Operation) -> Kernel | None:
     fact = site.node.output.fact
     if fact.dtype != FLOAT32 or not fact.rank:
         return None
-    if prod(shape_of(site.node.output)) >= FEWEST_ITEMS:
+    if may_be_large(fact.shape):
         return _in_blocks(site, _sigmoid)
     negative, exp, add, reciprocal = np.negative, np.exp, np.add, np.reciprocal
     return Kernel(lambda x: reciprocal(add(exp(negative(x)), _ONE)), site.node.inputs)
@@ -96,10 +96,13 @@ def leaky_relu(slope: Scaling) -> Activation:
 
 
 def _in_blocks(site: Site, passes: Passes) -> Kernel:
-    in_place, count = bool(site.spare), prod(shape_of(site.node.output))
-    length = min(count, CACHED_ITEMS)
+    in_place = bool(site.spare)
 
     def run(x: Array) -> Array:
+        count, length = x.size, min(x.size, CACHED_ITEMS)
+        if count < FEWEST_ITEMS:
+            passes(x, out := np.empty_like(x), out, np.empty_like(x))
+            return out
         layout = layout_of(x.strides)
         x = contiguous(x.transpose(layout.order))
         out, (a, b) = x if in_place else empty(x.shape), empty((2, length))

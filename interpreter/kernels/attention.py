@@ -3,20 +3,24 @@
 Scores are held as [keys, queries]: every pass then runs along queries, without a horizontal sum.
 """
 
+from functools import partial
 from math import prod
 
 import numpy as np
 from attrs import frozen
+from numpy.lib.stride_tricks import sliding_window_view
 
+from nnefkit.interpreter.binding import Binding
 from nnefkit.interpreter.kernels import blas
 from nnefkit.interpreter.kernels.elementwise import Scaling
 from nnefkit.interpreter.kernels.memory import contiguous, copied, empty, spans
 from nnefkit.interpreter.kernels.reductions import subtract_largest, totals_of
-from nnefkit.interpreter.plan import Kernel, Site
-from nnefkit.interpreter.program import shape_of
+from nnefkit.interpreter.plan import Function, Kernel, PerShape, Site
 from nnefkit.nnef.facts import FLOAT32, Array
 from nnefkit.nnef.operation import Operation
 
+Ints = tuple[int, ...]
+FEWEST_QUERIES = 8
 _MOST_SCORES = 1 << 17
 _LOWEST = float(np.finfo(FLOAT32).min)
 
@@ -33,20 +37,37 @@ class Attention(Operation):
     name = "attention"
     query_scale: float = 1.0
     scaling: Scaling | None = None
+    is_causal: bool = False
     blind_is_zero: bool = False
 
 
 def attention(site: Site, op: Attention) -> Kernel:
-    inputs, shape = site.node.inputs, shape_of(site.node.output)
-    heads, (queries, width), keys = prod(shape[:-2]), shape[-2:], shape_of(inputs[1])[-2]
-    sharing = heads // prod(shape_of(inputs[1])[:-2])
+    inputs = site.node.inputs
+
+    def for_shapes(binding: Binding) -> Function:
+        q, k, v, *mask = map(binding.shape, inputs)
+        run = _in_blocks(op, (*q[:-1], v[-1]), k, mask[0][:-2] if mask else ())
+        return partial(run, mask=_causal_mask(q[-2], k[-2])) if op.is_causal else run
+
+    return Kernel(PerShape(for_shapes), inputs)
+
+
+def _causal_mask(queries: int, keys: int) -> Array:
+    """It depends only on the distance from key to query, so it is a view of one line."""
+    line = np.zeros(queries + keys - 1, FLOAT32)
+    line[: queries - 1] = -np.inf
+    return sliding_window_view(line, queries)[::-1].T
+
+
+def _in_blocks(op: Attention, shape: Ints, k_shape: Ints, masks: Ints) -> Function:
+    """`shape` is the result's, and `masks` that of the mask without its last two axes."""
+    heads, (queries, width), keys = prod(shape[:-2]), shape[-2:], k_shape[-2]
+    sharing = heads // prod(k_shape[:-2])
     is_long = queries * keys > _MOST_SCORES
     head_spans = list(spans(heads, _MOST_SCORES // (queries * keys) if sharing == 1 else 1))
     length = blas.PANEL_WIDTH * (1 if blas.tiles_pay() else 4) if is_long else queries
     query_spans = [slice(start, start + length) for start in range(0, queries, length)]
-    if len(inputs) > 3:
-        stack = shape_of(inputs[3])[:-2]
-        mask_of = np.broadcast_to(np.arange(prod(stack)).reshape(stack), shape[:-2]).ravel()
+    mask_of = np.broadcast_to(np.arange(prod(masks)).reshape(masks), shape[:-2]).ravel()
 
     def run(q: Array, k: Array, v: Array, mask: Array | None = None) -> Array:
         q, k, v = (array.reshape(-1, *array.shape[-2:]) for array in (q, k, v))
@@ -68,7 +89,7 @@ def attention(site: Site, op: Attention) -> Kernel:
                 _attend(op, q[group, span].mT, k_rows, v_columns, added, out[group, :, span])
         return out.mT.reshape(shape)
 
-    return Kernel(run, inputs)
+    return run
 
 
 def _attend(op: Attention, q: Array, k: Array, v: Array, mask: Array | None, out: Array) -> None:

@@ -2,12 +2,14 @@
 
 from collections.abc import Iterator, Sequence
 from math import prod
+from typing import Self
 
 import numpy as np
-from attrs import frozen
+from attrs import evolve, frozen
 
 from nnefkit.interpreter.kernels.memory import contiguous, empty, packed, spans
 from nnefkit.nnef import dims
+from nnefkit.nnef.dims import Symbols
 from nnefkit.nnef.facts import Array
 from nnefkit.nnef.operation import Operation
 from nnefkit.registry.standard.windows import Window, padded
@@ -32,6 +34,16 @@ class Convolution(Operation):
     groups: int
     filter: Array
     epilogue: tuple[Stage, ...] = ()
+
+    def symbols(self) -> set[str]:
+        return dims.symbols_in(side for w in self.windows for side in (w.before, w.after))
+
+    def bound(self, symbols: Symbols) -> Self:
+        def bound(window: Window) -> Window:
+            before, after = (dims.substitute(d, symbols) for d in (window.before, window.after))
+            return evolve(window, before=before, after=after)
+
+        return self.changed(windows=list(map(bound, self.windows)))
 
     @property
     def padding(self) -> list[tuple[int, ...]]:

@@ -5,10 +5,12 @@ and lets a large item spoil its neighbours' results.
 """
 
 from collections.abc import Callable
+from functools import cached_property
 from math import prod
 
 import numpy as np
 
+from nnefkit.interpreter.binding import Binding
 from nnefkit.interpreter.kernels import blas
 from nnefkit.interpreter.kernels.conv_common import (
     Convolution,
@@ -19,14 +21,12 @@ from nnefkit.interpreter.kernels.conv_common import (
     channels_second,
     patches_in,
 )
-from nnefkit.interpreter.kernels.memory import CACHED_ITEMS, contiguous, empty, packed, shared
-from nnefkit.interpreter.plan import Kernel, Site
-from nnefkit.interpreter.program import shape_of
+from nnefkit.interpreter.kernels.memory import CACHED_ITEMS, contiguous, empty, packed
+from nnefkit.interpreter.plan import Function, Kernel, PerShape, Site
 from nnefkit.nnef.facts import FLOAT32, Array
 from nnefkit.registry.standard.windows import Window, patches
 
-Convolve = Callable[..., Array]
-"""From the input, and the residual if there is one, to the result."""
+Ints = tuple[int, ...]
 _MOST_GATHERED = 1 << 13
 _LARGE_FILTER = 1 << 17
 _ZERO = np.zeros(1, FLOAT32)
@@ -34,32 +34,58 @@ _FEWEST_POSITIONS, _FEWEST_POSITIONS_FOR_THREADS = 200, 1024
 
 
 def convolution(site: Site, op: Convolution) -> Kernel:
-    source, shape = shape_of(site.node.inputs[0]), shape_of(site.node.output)
-    positions = shape[0] * prod(shape[2:])
-    gathered = positions * source[1] * prod(op.filter.shape[2:])
-    if max(gathered, prod(source)) <= _MOST_GATHERED and op.filter.size < _LARGE_FILTER:
-        method = _by_index(op, source, shape)
-    elif op.groups == source[1] == shape[1]:
-        method = _depthwise(op, shape)
-    elif op.groups == 1 and positions <= blas.PANEL_WIDTH and op.filter.size >= _LARGE_FILTER:
-        method = _by_columns(op, source, shape)
-    else:
-        method = _by_patches(op, shape)
-    return Kernel(method, site.node.inputs)
+    """The kernel takes the input, and the residual if there is one."""
+    node, layouts = site.node, _Layouts(op)
+
+    def for_shapes(binding: Binding) -> Function:
+        source, shape = binding.shape(node.inputs[0]), binding.shape(node.output)
+        bound, positions = binding.op(op), shape[0] * prod(shape[2:])
+        gathered = positions * source[1] * prod(op.filter.shape[2:])
+        is_large = op.filter.size >= _LARGE_FILTER
+        if max(gathered, prod(source)) <= _MOST_GATHERED and not is_large:
+            return _by_index(bound, layouts.rows, source, shape)
+        if op.groups == source[1] == shape[1]:
+            return _depthwise(bound, layouts.epilogue, shape)
+        if op.groups == 1 and positions <= blas.PANEL_WIDTH and is_large:
+            return _by_columns(bound, source, shape)
+        return _by_patches(bound, layouts.panels, layouts.epilogue, shape)
+
+    return Kernel(PerShape(for_shapes), node.inputs)
 
 
-def _numbered_patches(op: Convolution, source: tuple[int, ...]) -> Array:
+class _Layouts:
+    """A convolution's constants, laid out once for each method that some shape needs."""
+
+    def __init__(self, op: Convolution) -> None:
+        self._op = op
+
+    @cached_property
+    def rows(self) -> Array:
+        filter, groups = self._op.filter, self._op.groups
+        return packed(filter.reshape(groups, len(filter) // groups, -1))
+
+    @cached_property
+    def panels(self) -> blas.Panels:
+        filter, groups = self._op.filter, self._op.groups
+        weights = channels_last(filter).reshape(groups, len(filter) // groups, -1).mT
+        return blas.Panels(weights if groups > 1 else weights[0])
+
+    @cached_property
+    def epilogue(self) -> Epilogue:
+        return Epilogue(self._op)
+
+
+def _numbered_patches(op: Convolution, source: Ints) -> Array:
     """[batch, channels, *cells, *positions]: each item's place in the input, or past its end."""
     rank, numbers = len(source), np.arange(prod(source)).reshape(source)
     view = patches(numbers, [Window(), Window(), *op.windows], op.border, numbers.size)
     return view.transpose(0, 1, *range(rank, 2 * rank), *range(2, rank))
 
 
-def _by_index(op: Convolution, source: tuple[int, ...], shape: tuple[int, ...]) -> Convolve:
+def _by_index(op: Convolution, rows: Array, source: Ints, shape: Ints) -> Function:
     """For few items: one `take` makes the patches, border and all."""
     groups = op.groups
     index = _numbered_patches(op, source).reshape(shape[0], groups, -1, prod(shape[2:])).copy()
-    rows = packed(op.filter.reshape(groups, shape[1] // groups, -1))
     multiply: Callable[[Array], Array] = rows.__matmul__
     if groups == shape[0] == 1:
         multiply, index = rows[0].dot, index[0, 0]
@@ -78,12 +104,12 @@ def _by_index(op: Convolution, source: tuple[int, ...], shape: tuple[int, ...]) 
     return run
 
 
-def _by_columns(op: Convolution, source: tuple[int, ...], shape: tuple[int, ...]) -> Convolve:
+def _by_columns(op: Convolution, source: Ints, shape: Ints) -> Function:
     """For few positions and many weights: those stream past the patches, which are columns."""
     (batch, outputs, *counts), channels = shape, source[1]
     positions, count = batch * prod(counts), prod(source) // channels
     width = blas.fastest_width(positions)
-    weights = shared(op.filter).reshape(outputs, -1)
+    weights = op.filter.reshape(outputs, -1)
     index: Array = _numbered_patches(op, (batch, 1, *source[2:])).reshape(batch, -1, prod(counts))
     index = index.swapaxes(0, 1).reshape(-1, positions)
     is_pointwise = np.array_equal(index, [np.arange(count)])
@@ -111,12 +137,10 @@ def _by_columns(op: Convolution, source: tuple[int, ...], shape: tuple[int, ...]
     return run
 
 
-def _by_patches(op: Convolution, shape: tuple[int, ...]) -> Convolve:
+def _by_patches(op: Convolution, panels: blas.Panels, epilogue: Epilogue, shape: Ints) -> Function:
     """Each position's patch is a row of a product, gathered for a block of positions at a time."""
     (batch, outputs, *counts), groups, spatial = shape, op.groups, len(op.windows)
-    weights = channels_last(op.filter).reshape(groups, outputs // groups, -1).mT
-    depth = weights.shape[1]
-    panels, epilogue = blas.Panels(weights if groups > 1 else weights[0]), Epilogue(op)
+    depth = op.filter[0].size
     fewest = _FEWEST_POSITIONS if blas.tiles_pay() else _FEWEST_POSITIONS_FOR_THREADS
     positions = max(4 * CACHED_ITEMS // (groups * depth + outputs), fewest)
     blocks, padding = list(blocks_of((batch, *counts), positions)), op.padding
@@ -141,13 +165,13 @@ def _by_patches(op: Convolution, shape: tuple[int, ...]) -> Convolve:
     return run
 
 
-def _depthwise(op: Convolution, shape: tuple[int, ...]) -> Convolve:
+def _depthwise(op: Convolution, epilogue: Epilogue, shape: Ints) -> Function:
     """A weighted sum of shifted copies. Without a stride, whole rows of the input are shifted."""
     (batch, channels, *counts), spatial = shape, len(op.windows)
     weights = channels_last(op.filter[:, 0][None])[0].reshape(-1, channels)
     cells = list(np.ndindex(*op.filter.shape[2:]))
     taps = packed(np.repeat(weights[:, None], counts[-1] if spatial > 1 else 1, 1))
-    epilogue, padding = Epilogue(op), op.padding
+    padding = op.padding
     blocks = list(blocks_of((batch, *counts), CACHED_ITEMS // channels))
 
     def run(x: Array, residual: Array | None = None) -> Array:

@@ -1,16 +1,16 @@
 """Element-wise operations as one call of a ufunc, in place where an operand is spare."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import lru_cache
-from math import prod
 from typing import Any
 
 import numpy as np
 
 from nnefkit.interpreter.kernels.memory import empty, empty_like, layout_of
 from nnefkit.interpreter.plan import Kernel, Site
-from nnefkit.interpreter.program import shape_of
+from nnefkit.interpreter.program import FEWEST_ITEMS, may_be_large
 from nnefkit.nnef.facts import FLOAT32, Array
+from nnefkit.nnef.graph import Node
 from nnefkit.nnef.operation import Operation
 from nnefkit.nnef.values import Tensor
 from nnefkit.registry.standard.binary import DIV, MAX, MIN, Binary
@@ -18,34 +18,37 @@ from nnefkit.registry.standard.unary import Unary
 
 Scaling = tuple[np.ufunc, float]
 """`np.multiply` or `np.divide` with a number. A product with the reciprocal would round twice."""
-FEWEST_ITEMS = 4096
-"""Below this, a kernel's time is that of its calls, so it makes as few as it can."""
 _ROW = 2048
 
 
 def unary(site: Site, op: Unary) -> Kernel | None:
-    ufunc, shape = op.kernel, shape_of(site.node.output)
+    ufunc, shape = op.kernel, site.node.output.fact.shape
     if not isinstance(ufunc, np.ufunc) or not shape or site.node.output.fact.dtype.kind != "f":
         return None
-    if prod(shape) < FEWEST_ITEMS:
+    if not may_be_large(shape):
         return Kernel(ufunc, site.node.inputs)
     target = target_for(site)
     return Kernel(lambda x: ufunc(x, out=target(x)), site.node.inputs)
 
 
+def ufunc_of(node: Node, constants: Mapping[Tensor, Array]) -> np.ufunc | None:
+    """For a `Binary` that gives floats."""
+    op, second = node.op, constants.get(node.inputs[1])
+    if not isinstance(op, Binary) or node.output.fact.dtype.kind != "f":
+        return None
+    if (op is MIN or op is MAX) and second is not None and not np.isnan(second).any():
+        return np.fmin if op is MIN else np.fmax
+    return np.divide if op is DIV else op.kernel if isinstance(op.kernel, np.ufunc) else None
+
+
 def binary(site: Site, op: Binary) -> Kernel | None:
-    x, y = site.node.inputs
-    fact, shape = site.node.output.fact, shape_of(site.node.output)
-    if fact.dtype.kind != "f" or not shape:
+    (x, y), shape = site.node.inputs, site.node.output.fact.shape
+    ufunc = ufunc_of(site.node, site.constants)
+    if ufunc is None or not shape:
         return None
-    ufunc = np.divide if op is DIV else op.kernel
-    if (op is MIN or op is MAX) and y in site.constants and not np.isnan(site.constants[y]).any():
-        ufunc = np.fmin if op is MIN else np.fmax
-        if site.constants[y].size == 1 and shape_of(x) == shape:
-            return _bound(site, ufunc, site.constants[y].item())
-    if not isinstance(ufunc, np.ufunc):
-        return None
-    function = ufunc if prod(shape) < FEWEST_ITEMS else _with_target(site, ufunc)
+    if (op is MIN or op is MAX) and site.constants[y].size == 1 and x.fact.shape == shape:
+        return _bound(site, ufunc, site.constants[y].item())
+    function = _with_target(site, ufunc) if may_be_large(shape) else ufunc
     left, right = (_alignment(tensor, len(shape)) for tensor in (x, y))
     if y in site.constants:
         b = site.constants[y][right or ...]
@@ -88,11 +91,11 @@ def _row_of(value: float, spelling: str) -> Array:
 
 def _bound(site: Site, ufunc: np.ufunc, bound: float) -> Kernel:
     x, target = site.node.inputs[0], target_for(site)
-    if prod(shape_of(x)) < FEWEST_ITEMS:
-        scalar = np.array(bound, x.fact.dtype)
-        return Kernel(lambda x: ufunc(x, scalar), [x])
+    scalar = np.array(bound, x.fact.dtype)
 
-    def bounded(x: Array) -> Array:
+    def bounded(x: Array) -> Any:
+        if x.size < FEWEST_ITEMS:
+            return ufunc(x, scalar)
         out, order = target(x), layout_of(x.strides).order
         _apply_bound(ufunc, x.transpose(order), bound, out.transpose(order))
         return out
@@ -102,18 +105,18 @@ def _bound(site: Site, ufunc: np.ufunc, bound: float) -> Kernel:
 
 def _with_target(site: Site, ufunc: np.ufunc) -> Callable[[Array, Array], Any]:
     x, y = site.node.inputs
-    fact, shape = site.node.output.fact, shape_of(site.node.output)
+    fact, shape = site.node.output.fact, site.node.output.fact.shape
     # The newest operand is the likeliest to be in the cache, and in the layout that suits.
-    spare = [tensor for tensor in site.spare if shape_of(tensor) == shape][-1:]
+    spare = [tensor for tensor in site.spare if tensor.fact.shape == shape][-1:]
     if spare == [x]:
         return lambda a, b: ufunc(a, b, out=a)
     if spare == [y]:
         return lambda a, b: ufunc(a, b, out=b)
-    if shape_of(x) == shape and (x not in site.constants or shape_of(y) != shape):
+    if x.fact.shape == shape and (x not in site.constants or y.fact.shape != shape):
         return lambda a, b: ufunc(a, b, out=empty_like(a))
-    if shape_of(y) == shape:
+    if y.fact.shape == shape:
         return lambda a, b: ufunc(a, b, out=empty_like(b))
-    return lambda a, b: ufunc(a, b, out=empty(shape, fact.dtype))
+    return lambda a, b: ufunc(a, b, out=empty(np.broadcast(a, b).shape, fact.dtype))
 
 
 def _alignment(tensor: Tensor, rank: int) -> tuple[Any, ...]:

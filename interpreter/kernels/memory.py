@@ -109,6 +109,8 @@ def layout_of(strides: tuple[int, ...]) -> Layout:
 
 
 def empty_like(array: Array) -> Array:
+    if array.nbytes < _SMALLEST_POOLED:
+        return np.empty_like(array)
     if array.flags.c_contiguous:
         return empty(array.shape, array.dtype)
     return layout_of(array.strides).empty(array.shape, array.dtype)

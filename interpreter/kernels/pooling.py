@@ -1,17 +1,16 @@
 """Pools and padding that keep their operand's order in memory."""
 
-from collections.abc import Sequence
 from math import prod
 from typing import Any
 
 import numpy as np
 
-from nnefkit.interpreter.kernels.elementwise import FEWEST_ITEMS
-from nnefkit.interpreter.kernels.memory import layout_of
-from nnefkit.interpreter.plan import Kernel, Site
-from nnefkit.interpreter.program import shape_of
+from nnefkit.interpreter.binding import Binding
+from nnefkit.interpreter.kernels.memory import copied, layout_of
+from nnefkit.interpreter.plan import Function, Kernel, PerShape, Site
+from nnefkit.interpreter.program import may_be_large
 from nnefkit.nnef import dims
-from nnefkit.nnef.facts import FLOAT32, Array
+from nnefkit.nnef.facts import FLOAT32, Array, Fact
 from nnefkit.registry.standard.pooling import Box
 from nnefkit.registry.standard.sampling import MaxPool
 from nnefkit.registry.standard.slicing import Pad
@@ -19,6 +18,7 @@ from nnefkit.registry.standard.window_kernels import acting, inside_counts
 from nnefkit.registry.standard.windows import Window
 
 _MOST_CELLS = 16
+Ints = tuple[int, ...]
 Cell = tuple[slice, slice]
 """For one cell of a window: the positions at which it lies on the axis, and its items there."""
 
@@ -27,42 +27,50 @@ def max_pool(site: Site, op: MaxPool) -> Kernel | None:
     windows = op.windows(site.node.inputs[0].fact)
     if op.effective_border != "ignore" and any(w.before or w.after for w in windows):
         return None
-    return _pool(site, windows, np.maximum, None)
+    return _pool(site, op, np.maximum)
 
 
 def box(site: Site, op: Box) -> Kernel | None:
-    (input,) = site.node.inputs
-    windows = op.windows(input.fact)
-    if op.border not in ("constant", "ignore") or not _is_worthwhile(site):
-        return None
-    counts = inside_counts(windows, shape_of(input)) if op.border == "ignore" else prod(op.size)
-    return _pool(site, windows, np.add, np.asarray(counts, FLOAT32) if op.normalize else None)
+    return _pool(site, op, np.add) if op.border in ("constant", "ignore") else None
 
 
 def pad(site: Site, op: Pad) -> Kernel | None:
+    is_fast = _is_worthwhile(site) and not op.symbols()
+
     def run(x: Array) -> Array:
         layout = layout_of(x.strides)
         turned = op.changed(padding=tuple(op.padding[axis] for axis in layout.order))
         return turned.run(x.transpose(layout.order)).transpose(layout.back)
 
-    return Kernel(run, site.node.inputs, fresh=False) if _is_worthwhile(site) else None
+    return Kernel(run, site.node.inputs, fresh=False) if is_fast else None
 
 
 def _is_worthwhile(site: Site) -> bool:
     (input,) = site.node.inputs
-    return input.fact.dtype == FLOAT32 and prod(shape_of(input)) >= FEWEST_ITEMS
+    return input.fact.dtype == FLOAT32 and may_be_large(input.fact.shape)
 
 
-def _pool(
-    site: Site, windows: Sequence[Window], combine: np.ufunc, divisor: Array | None
-) -> Kernel | None:
+def _pool(site: Site, op: Box | MaxPool, combine: np.ufunc) -> Kernel | None:
+    (input,), output = site.node.inputs, site.node.output
+    if not _is_worthwhile(site) or max(op.size, default=0) > _MOST_CELLS:
+        return None
+
+    def for_shapes(binding: Binding) -> Function:
+        return _by_axes(op, combine, binding.shape(input), binding.shape(output))
+
+    return Kernel(PerShape(for_shapes), [input])
+
+
+def _by_axes(op: Box | MaxPool, combine: np.ufunc, source: Ints, shape: Ints) -> Function:
     """One axis at a time, leaving out the cells that lie on the border."""
-    source, shape = shape_of(site.node.inputs[0]), shape_of(site.node.output)
-    if not _is_worthwhile(site) or max(window.size for window in windows) > _MOST_CELLS:
-        return None
+    windows, divisor = op.windows(Fact(FLOAT32, source)), None
     passes = [(axis, _cells(w, source[axis], shape[axis])) for axis, w in acting(windows)]
-    if not passes or any(cells[0][0] != slice(0, shape[axis]) for axis, cells in passes):
-        return None
+    has_gaps = any(cells[0][0] != slice(0, shape[axis]) for axis, cells in passes)
+    if not passes or has_gaps or not may_be_large(source):
+        return lambda x: copied(op.run(x))
+    if isinstance(op, Box) and op.normalize:
+        counts = inside_counts(windows, source) if op.border == "ignore" else prod(op.size)
+        divisor = np.asarray(counts, FLOAT32)
 
     def run(x: Array) -> Array:
         layout = layout_of(x.strides)
@@ -76,7 +84,7 @@ def _pool(
             x = out
         return x if divisor is None else np.divide(x, divisor, x)
 
-    return Kernel(run, site.node.inputs)
+    return run
 
 
 def _cells(window: Window, extent: int, count: int) -> list[Cell]:

@@ -1,46 +1,71 @@
 """`matmul`."""
 
-from collections.abc import Callable
+from functools import cached_property
 from math import prod
 from operator import methodcaller
 
 import numpy as np
 
+from nnefkit.interpreter.binding import Binding
 from nnefkit.interpreter.kernels import blas
 from nnefkit.interpreter.kernels.memory import contiguous, empty, packed
-from nnefkit.interpreter.plan import Kernel, Site
-from nnefkit.interpreter.program import shape_of
+from nnefkit.interpreter.plan import Function, Kernel, PerShape, Site
 from nnefkit.nnef.facts import FLOAT32, Array
 from nnefkit.registry.standard.products import MatMul
 
-Product = Callable[..., Array]
-_SMALL_WEIGHTS, _CACHED_WEIGHTS = 1 << 16, 1 << 19
+_SMALL_WEIGHTS, CACHED_WEIGHTS = 1 << 16, 1 << 19
 _FEW_ROWS, _MOST_ROWS_TURNED = 8, 256
 
 
 def matmul(site: Site, op: MatMul) -> Kernel | None:
-    a, b = site.node.inputs
-    shape = shape_of(site.node.output)
+    (a, b), output = site.node.inputs, site.node.output
     if a.fact.dtype != FLOAT32:
         return None
-    if prod(shape_of(b)[:-2]) > 1 or op.transposeA or b not in site.constants:
-        return Kernel(_general(op, shape, shape_of(b)), [a, b])
-    weights = site.constants[b].reshape(shape_of(b)[-2:])
-    weights, rows = weights.T if op.transposeB else weights, prod(shape[:-1])
-    # A recurrent layer finds its weights in the cache, where their layout sets the speed.
-    is_recurrent = rows <= _FEW_ROWS and weights.size <= _CACHED_WEIGHTS
-    if weights.size < _SMALL_WEIGHTS or is_recurrent and rows == 1:
-        method = _whole(packed(weights), shape)
-    elif is_recurrent:
-        method = _by_panels(weights, shape)
-    elif 1 < rows <= _MOST_ROWS_TURNED:
-        method = _turned(weights, shape)
-    else:
-        method = _whole(weights, shape)
-    return Kernel(method, [a])
+    stack = site.constants.get(b)
+    if stack is None or prod(stack.shape[:-2]) > 1 or op.transposeA:
+
+        def general(binding: Binding) -> Function:
+            return _general(op, binding.shape(output), binding.shape(b))
+
+        return Kernel(PerShape(general), [a, b])
+    matrix = stack.reshape(stack.shape[-2:])
+    weights = Weights(matrix.T if op.transposeB else matrix)
+    return Kernel(PerShape(lambda binding: weights.product(binding.shape(output))), [a])
 
 
-def _whole(weights: Array, shape: tuple[int, ...]) -> Product:
+class Weights:
+    """A constant right operand [depth, columns], in each layout that some number of rows needs."""
+
+    def __init__(self, matrix: Array) -> None:
+        self.matrix = matrix
+
+    def product(self, shape: tuple[int, ...]) -> Function:
+        """The kernel for a result of this shape."""
+        rows, size = prod(shape[:-1]), self.matrix.size
+        # A recurrent layer finds its weights in the cache, where their layout sets the speed.
+        is_recurrent = rows <= _FEW_ROWS and size <= CACHED_WEIGHTS
+        if size < _SMALL_WEIGHTS or is_recurrent and rows == 1:
+            return _whole(self.packed, shape)
+        if is_recurrent:
+            return _by_panels(self.panels, shape)
+        if 1 < rows <= _MOST_ROWS_TURNED:
+            return _turned(self.turned, shape)
+        return _whole(self.matrix, shape)
+
+    @cached_property
+    def packed(self) -> Array:
+        return packed(self.matrix)
+
+    @cached_property
+    def panels(self) -> blas.Panels:
+        return blas.Panels(self.matrix)
+
+    @cached_property
+    def turned(self) -> Array:
+        return self.matrix.T if self.matrix.T.flags.c_contiguous else packed(self.matrix.T)
+
+
+def _whole(weights: Array, shape: tuple[int, ...]) -> Function:
     rows, (depth, columns) = prod(shape[:-1]), weights.shape
 
     def large(x: Array) -> Array:
@@ -55,8 +80,8 @@ def _whole(weights: Array, shape: tuple[int, ...]) -> Product:
     return lambda x: x.reshape(rows, depth).dot(weights).reshape(shape)
 
 
-def _by_panels(weights: Array, shape: tuple[int, ...]) -> Product:
-    rows, panels = prod(shape[:-1]), blas.Panels(weights)
+def _by_panels(panels: blas.Panels, shape: tuple[int, ...]) -> Function:
+    rows = prod(shape[:-1])
 
     def product(x: Array) -> Array:
         panels.multiply(contiguous(x).reshape(rows, -1), out := empty((rows, shape[-1])))
@@ -65,10 +90,9 @@ def _by_panels(weights: Array, shape: tuple[int, ...]) -> Product:
     return product
 
 
-def _turned(weights: Array, shape: tuple[int, ...]) -> Product:
+def _turned(turned: Array, shape: tuple[int, ...]) -> Function:
     """The transposed product: the rows are what gets copied, and the weights stream past them."""
-    rows, (depth, columns) = prod(shape[:-1]), weights.shape
-    turned = weights.T if weights.T.flags.c_contiguous else packed(weights.T)
+    rows, (columns, depth) = prod(shape[:-1]), turned.shape
     width = blas.fastest_width(rows)
 
     def product(x: Array) -> Array:
@@ -83,7 +107,7 @@ def _turned(weights: Array, shape: tuple[int, ...]) -> Product:
     return product
 
 
-def _general(op: MatMul, shape: tuple[int, ...], right: tuple[int, ...]) -> Product:
+def _general(op: MatMul, shape: tuple[int, ...], right: tuple[int, ...]) -> Function:
     transpose_a, transpose_b = op.transposeA, op.transposeB
     is_one_product = prod(right[:-2]) == 1 and prod(shape[:-2]) > 1 and not transpose_a
 

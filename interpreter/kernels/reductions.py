@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 from attrs import frozen
 
-from nnefkit.interpreter.kernels.elementwise import FEWEST_ITEMS
 from nnefkit.interpreter.kernels.memory import (
     CACHED_ITEMS,
     Layout,
@@ -18,7 +17,7 @@ from nnefkit.interpreter.kernels.memory import (
     spans,
 )
 from nnefkit.interpreter.plan import Kernel, Site
-from nnefkit.interpreter.program import shape_of
+from nnefkit.interpreter.program import may_be_large
 from nnefkit.nnef.facts import FLOAT32, Array
 from nnefkit.nnef.operation import Operation
 from nnefkit.nnef.values import Tensor
@@ -28,8 +27,8 @@ from nnefkit.registry.standard.reductions import SumReduce
 Ints = tuple[int, ...]
 # A longer sum in float32 would lose digits, so it is made of partial sums. BLAS adds rows one by
 # one, but spreads the items of a row over the lanes of a vector.
-_MOST_ROWS_SUMMED, _MOST_ITEMS_SUMMED = 32, 512
-_ONES = np.ones(_MOST_ITEMS_SUMMED, FLOAT32)
+_MOST_ROWS_SUMMED, MOST_ITEMS_SUMMED = 32, 512
+_ONES = np.ones(MOST_ITEMS_SUMMED, FLOAT32)
 _LONG_ROW = 1024
 
 
@@ -40,10 +39,9 @@ class SumOfSquares(Operation):
 
 
 def sums_fast(tensor: Tensor, axes: Sequence[int]) -> bool:
-    shape = shape_of(tensor)
-    summands = prod(shape[axis] for axis in axes)
-    is_large = prod(shape) >= FEWEST_ITEMS
-    return tensor.fact.dtype == FLOAT32 and is_large and summands > 1
+    shape = tensor.fact.shape
+    has_sums = any(shape[axis] != 1 for axis in axes)
+    return tensor.fact.dtype == FLOAT32 and may_be_large(shape) and has_sums
 
 
 def sum_reduce(site: Site, op: SumReduce) -> Kernel | None:
@@ -108,7 +106,7 @@ def subtract_largest(items: Array, out: Array, least: float = -np.inf) -> None:
 def totals_of(items: Array, squares: bool = False) -> Array:
     """The sums over the second of two or three axes, of a contiguous array."""
     stack, length, *after = items.shape
-    most = _MOST_ROWS_SUMMED if after else _MOST_ITEMS_SUMMED
+    most = _MOST_ROWS_SUMMED if after else MOST_ITEMS_SUMMED
     if length <= most:
         return np.asarray(_summed(items, squares))
     rest = length % most
@@ -136,7 +134,7 @@ def _around(shape: Ints, strides: Ints, axes: Ints) -> tuple[Layout, Ints, Ints]
     They are [before, reduced, after], without the last if it is 1, and the shape of the sums.
     """
     order = layout_of(strides).order
-    last = max(place for place, axis in enumerate(order) if axis in axes and shape[axis] > 1)
+    last = max((i for i, axis in enumerate(order) if axis in axes and shape[axis] > 1), default=0)
     before, after = ([a for a in part if a not in axes] for part in (order[:last], order[last:]))
     groups = before, [axis for axis in order if axis in axes], after
     grouped = tuple(prod(shape[axis] for axis in group) for group in groups)

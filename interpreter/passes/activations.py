@@ -1,13 +1,13 @@
 """Finds GELU, SiLU, leaky ReLU and sums of squares among element-wise steps."""
 
-from math import isclose, prod, sqrt
+from math import isclose, sqrt
 
 import numpy as np
 
 from nnefkit.interpreter.kernels import activations
-from nnefkit.interpreter.kernels.elementwise import FEWEST_ITEMS, Scaling
+from nnefkit.interpreter.kernels.elementwise import Scaling
 from nnefkit.interpreter.kernels.reductions import SumOfSquares, sums_fast
-from nnefkit.interpreter.program import Program, Rules, inner, shape_of
+from nnefkit.interpreter.program import Program, Rules, inner, may_be_large
 from nnefkit.nnef.facts import FLOAT32
 from nnefkit.nnef.graph import Node
 from nnefkit.nnef.patterns import either, match, matches, op
@@ -47,7 +47,7 @@ def _factor(scaling: Scaling | None) -> float:
 
 
 def _is_large(node: Node) -> bool:
-    return node.output.fact.dtype == FLOAT32 and prod(shape_of(node.output)) >= FEWEST_ITEMS
+    return node.output.fact.dtype == FLOAT32 and may_be_large(node.output.fact.shape)
 
 
 def _gelu(program: Program, node: Node) -> Node | None:

@@ -5,9 +5,10 @@ from math import prod
 import numpy as np
 
 from nnefkit.grammar.limits import current_limits
+from nnefkit.interpreter.binding import Binding
 from nnefkit.interpreter.kernels.conv_common import Convolution, Stage
-from nnefkit.interpreter.program import Program, Rules, inner, shape_of
-from nnefkit.nnef import dims, patterns
+from nnefkit.interpreter.program import Program, Rules, inner
+from nnefkit.nnef import patterns
 from nnefkit.nnef.facts import FLOAT32, Array
 from nnefkit.nnef.graph import Node
 from nnefkit.nnef.values import Tensor
@@ -38,18 +39,24 @@ def _start(program: Program, node: Node) -> Node | None:
     input, filter, bias = node.inputs
     if filter not in program.constants or bias not in program.constants:
         return None
-    batch, outputs, *counts = shape_of(node.output)
-    source, windows = shape_of(input), op.windows(input.fact, filter.fact)[2:]
-    patches = prod(counts) * prod(shape_of(filter)[2:])
-    sides = [dims.known((window.before, window.after)) for window in windows]
-    padded = prod(n + sum(map(abs, pair)) for n, pair in zip(source[2:], sides, strict=True))
-    if batch * source[1] * max(patches, padded) * FLOAT32.itemsize > current_limits().run_bytes:
-        return None  # for the reference kernel to refuse
-    if padded > _MOST_BORDER_UNREAD * (patches + prod(source[2:])):
+    windows = op.windows(input.fact, filter.fact)[2:]
+    outputs, _, *size = program.constants[filter].shape
+
+    def is_in_bounds(binding: Binding) -> bool:
+        """Otherwise it is for the reference kernel to run, or to refuse."""
+        batch, channels, *extents = binding.shape(input)
+        patches = prod(binding.shape(node.output)[2:]) * prod(size)
+        sides = [binding.known((window.before, window.after)) for window in windows]
+        padded = prod(n + sum(map(abs, pair)) for n, pair in zip(extents, sides, strict=True))
+        fits = batch * channels * max(patches, padded) * FLOAT32.itemsize <= most_bytes
+        return fits and padded <= _MOST_BORDER_UNREAD * (patches + prod(extents))
+
+    most_bytes, channels = current_limits().run_bytes, input.fact.shape[1]
+    if not isinstance(channels, int) or not program.assumes(is_in_bounds, input):
         return None
     values = np.broadcast_to(program.constants[bias].ravel(), outputs)
     epilogue: tuple[Stage, ...] = ((np.add, values),) if values.any() else ()
-    groups = op.groups or source[1]
+    groups = op.groups or channels
     fused = Convolution(windows, op.border, groups, program.constants[filter], epilogue)
     return program.replacing(node, fused, input)
 

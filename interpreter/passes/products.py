@@ -1,23 +1,21 @@
 """Brings other products to the forms that have fast kernels."""
 
-from math import prod
-
 import numpy as np
 
+from nnefkit.interpreter.binding import Binding
 from nnefkit.interpreter.passes.simplify import reshaped, transposed
-from nnefkit.interpreter.program import Program, Rules, inner, shape_of
-from nnefkit.nnef import patterns
+from nnefkit.interpreter.program import Program, Rules
+from nnefkit.nnef import dims
+from nnefkit.nnef.dims import Dim
 from nnefkit.nnef.facts import FLOAT32
 from nnefkit.nnef.graph import Node
 from nnefkit.nnef.operation import Convert
 from nnefkit.nnef.values import Tensor
-from nnefkit.registry.standard.binary import ADD
 from nnefkit.registry.standard.convolution import Conv
 from nnefkit.registry.standard.products import MatMul
 from nnefkit.registry.tract_core.einsum import Einsum
 
 _MOST_WEIGHTS_WIDENED = 1 << 24
-_BIASED = patterns.op(ADD, inner(MatMul, "a", "b"), "bias")
 
 
 def _einsum_as_matmul(program: Program, node: Node) -> Tensor | None:
@@ -25,9 +23,9 @@ def _einsum_as_matmul(program: Program, node: Node) -> Tensor | None:
     op, inputs = node.op, node.inputs
     if type(op) is not Einsum or len(inputs) != 2 or node.output.fact.dtype.kind != "f":
         return None
-    extents: dict[str, int] = op.subscripts.extents([t.fact.shape for t in inputs])  # type: ignore[assignment]
+    extents = op.subscripts.extents([t.fact.shape for t in inputs])
     operands = [
-        (tensor, [c for c, extent in zip(letters, shape_of(tensor), strict=True) if extent != 1])
+        (tensor, [c for c, extent in zip(letters, tensor.fact.shape, strict=True) if extent != 1])
         for tensor, letters in zip(inputs, op.subscripts.inputs, strict=True)
     ]
     if inputs[0] in program.constants:
@@ -40,8 +38,19 @@ def _einsum_as_matmul(program: Program, node: Node) -> Tensor | None:
     if sorted(left) != sorted({*batch, *rows, *summed}) or len(right) != len(set(right)):
         return None
 
-    def volume(letters: list[str]) -> int:
-        return prod(extents[letter] for letter in letters)
+    def spans_its_axes(binding: Binding) -> bool:
+        """A symbolic extent may turn out to be 1, and to broadcast."""
+        return all(
+            [binding.dim(extents[letter]) for letter in letters]
+            == [binding.dim(extent) for extent in tensor.fact.shape if extent != 1]
+            for tensor, letters in operands
+        )
+
+    if not program.assumes(spans_its_axes, *inputs):
+        return None
+
+    def volume(letters: list[str]) -> Dim:
+        return dims.volume(extents[letter] for letter in letters)
 
     def arranged(tensor: Tensor, letters: list[str], first: list[str], last: list[str]) -> Tensor:
         tensor = reshaped(program, tensor, tuple(extents[letter] for letter in letters))
@@ -51,11 +60,11 @@ def _einsum_as_matmul(program: Program, node: Node) -> Tensor | None:
         )
 
     a, b = arranged(a, left, rows, summed), arranged(b, right, summed, columns)
-    result = program.apply(MatMul(), (*shape_of(a)[:-1], volume(columns)), a, b)
+    result = program.apply(MatMul(), (*a.fact.shape[:-1], volume(columns)), a, b)
     letters = [*batch, *rows, *columns]
     result = reshaped(program, result, tuple(extents[letter] for letter in letters))
     result = transposed(program, result, [letters.index(letter) for letter in kept])
-    return reshaped(program, result, shape_of(node.output))
+    return reshaped(program, result, node.output.fact.shape)
 
 
 def _widen_weights(program: Program, node: Node) -> Node | None:
@@ -65,20 +74,12 @@ def _widen_weights(program: Program, node: Node) -> Node | None:
     weights = program.constants.get(node.inputs[1])
     if weights is None or weights.size > _MOST_WEIGHTS_WIDENED:
         return None
-    wide = [program.apply(Convert(FLOAT32), shape_of(t), t, dtype=FLOAT32) for t in node.inputs]
-    result = program.apply(node.op, shape_of(node.output), *wide)
+    wide = [program.apply(Convert(FLOAT32), t.fact.shape, t, dtype=FLOAT32) for t in node.inputs]
+    result = program.apply(node.op, node.output.fact.shape, *wide)
     return program.replacing(node, Convert(node.output.fact.dtype), result)
 
 
-def _drop_zero_bias(program: Program, node: Node) -> Tensor | None:
-    """Adding 0 changes only -0, which a sum that starts from 0 never is."""
-    found = patterns.match(program, _BIASED, node.output)
-    is_sum = found and program.scalar(found["bias"]) == 0 and min(shape_of(found["b"])[-2:]) > 1
-    return node.inputs[0] if is_sum and node.inputs[0].fact == node.output.fact else None
-
-
 RULES: Rules = {
-    ADD.name: [_drop_zero_bias],
     Einsum.name: [_einsum_as_matmul],
     MatMul.name: [_widen_weights],
     Conv.name: [_widen_weights],

@@ -1,6 +1,7 @@
 """Drops steps that change nothing, and spells others more cheaply."""
 
-from nnefkit.interpreter.program import ANY, Program, Rules, shape_of
+from nnefkit.interpreter.program import ANY, Program, Rules
+from nnefkit.nnef.dims import Shape
 from nnefkit.nnef.graph import Node
 from nnefkit.nnef.values import Tensor
 from nnefkit.registry.standard.binary import MUL, POW
@@ -8,15 +9,15 @@ from nnefkit.registry.standard.shapes import Reshape, Tile, Transpose
 from nnefkit.registry.standard.unary import SQR
 
 
-def reshaped(program: Program, tensor: Tensor, shape: tuple[int, ...]) -> Tensor:
-    is_so = shape_of(tensor) == shape
+def reshaped(program: Program, tensor: Tensor, shape: Shape) -> Tensor:
+    is_so = tensor.fact.shape == shape
     return tensor if is_so else program.apply(Reshape(shape=shape), shape, tensor)
 
 
 def transposed(program: Program, tensor: Tensor, order: list[int]) -> Tensor:
     if order == sorted(order):
         return tensor
-    shape = [shape_of(tensor)[axis] for axis in order]
+    shape = [tensor.fact.shape[axis] for axis in order]
     return program.apply(Transpose(axes=tuple(order)), shape, tensor)
 
 
@@ -28,7 +29,7 @@ def _drop_idle(program: Program, node: Node) -> Tensor | None:
 def _join_reshapes(program: Program, node: Node) -> Node | None:
     first = program.producers.get(node.inputs[0]) if node.op.is_reshape else None
     if first and first.op.is_reshape and first not in program.unoptimizable:
-        return program.replacing(node, Reshape(shape=shape_of(node.output)), *first.operands)
+        return program.replacing(node, Reshape(shape=node.output.fact.shape), *first.operands)
     return None
 
 
@@ -53,7 +54,7 @@ def _multiply_for_power(program: Program, node: Node) -> Node | None:
     if x.fact != node.output.fact or x.fact.dtype.kind != "f" or x.fact.dtype.itemsize < 4:
         return None
     if program.scalar(exponent) == 3:
-        return program.replacing(node, MUL, program.apply(SQR, shape_of(x), x), x)
+        return program.replacing(node, MUL, program.apply(SQR, x.fact.shape, x), x)
     return program.replacing(node, SQR, x) if program.scalar(exponent) == 2 else None
 
 

@@ -4,44 +4,24 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from attrs import evolve, frozen
+from attrs import evolve
 
 from nnefkit.grammar.errors import Error
 from nnefkit.interpreter.inputs import read_symbols
 from nnefkit.interpreter.reference import State
 from nnefkit.interpreter.runner import Runner
+from nnefkit.interpreter.streaming.ending import Ending
 from nnefkit.interpreter.streaming.intake import Intake, Position
 from nnefkit.interpreter.streaming.translate import Pulsed
 from nnefkit.nnef import dims
 from nnefkit.nnef.facts import INT64, Array, Fact
 from nnefkit.nnef.graph import Graph, Node
-from nnefkit.nnef.operation import Stateful
 from nnefkit.nnef.rewriting.symbols import bind
 from nnefkit.nnef.values import Tensor
 from nnefkit.registry.tract_pulse.delay import frames_of
-from nnefkit.registry.tract_pulse.padding import Progress, PulsePad
+from nnefkit.registry.tract_pulse.padding import PulsePad
 
 _STILL_OPEN = np.array(-1, INT64)
-
-
-@frozen
-class _Ending(Stateful[Progress]):
-    """A padding that learns the stream's length from an operand, so the end needs no new plan."""
-
-    name = PulsePad.name
-    padding: PulsePad
-    symbol: str
-
-    def infer(self, input: Fact, length: Fact) -> Fact:
-        return self.padding.infer(input)
-
-    def start(self, input: Array, length: Array) -> Progress:
-        return self.padding.start(input)
-
-    def step(self, carry: Progress, input: Array, length: Array) -> tuple[Progress, Any]:
-        value = length.item()
-        padding = self.padding if value < 0 else self.padding.bound({self.symbol: value})
-        return padding.step(carry, input)
 
 
 class Engine:
@@ -52,11 +32,13 @@ class Engine:
         def ending(node: Node) -> Node:
             if not isinstance(node.op, PulsePad):
                 return node
-            op = _Ending(node.op, pulsed.time.symbol)
+            op = Ending(node.op, pulsed.time.symbol)
             return evolve(node, op=op, operands=(*node.operands, length))
 
         nodes = list(map(ending, graph.nodes))
-        self._runner = Runner(evolve(graph, inputs=(*graph.inputs, length), nodes=nodes))
+        self._runner = Runner(
+            evolve(graph, inputs=(*graph.inputs, length), nodes=nodes), specialize=True
+        )
 
     def run(self, inputs: list[Array], state: State, length: int | None) -> Sequence[Array]:
         """Some pulses' outputs. `length` is the symbol's value, once the stream has ended."""
@@ -85,12 +67,16 @@ class Feeder:
         }
         self._slots = {tensor.name: slot for slot, tensor in enumerate(whole.outputs)}
         self._first_run = -(-(pulsed.shortest + self.time.lead) // self.time.pulse)
+        self._settled = max(1, *(-(-f.delay // f.frames) for f in self.outputs.values()))
+        """After so many pulses, every frame of a run is one of the outputs'."""
         # Every run copies the delay lines, so passing a long one in short runs would be quadratic.
         self._longest_run = max(_LONGEST_RUN, *(f.delay // f.frames for f in self.outputs.values()))
 
     def push(self, at: Position, given: Mapping[str, Any]) -> Chunks:
         if at.has_ended:
             raise Error("the stream has been flushed; call reset() to begin another", "usage")
+        if (arrays := self._one_batch(at, given)) is not None:
+            return self._run_batch(at, arrays)
         self.intake.receive(at, given)
         ready = min([at.received.get(name, 0) // f.frames for name, f in self.inputs.items()])
         ready -= ready % self.batch
@@ -120,6 +106,34 @@ class Feeder:
         finals = (-(-(f.delay + ends[n]) // f.frames) for n, f in self.outputs.items() if ends[n])
         last = max(finals, default=0)
         return self._run(at, last, length) if last > at.pulses else self._no_frames(at)
+
+    def _one_batch(self, at: Position, given: Mapping[str, Any]) -> list[Array] | None:
+        """The inputs, if they are just what the next run takes: the usual push of a live stream."""
+        if type(given) is not dict or given.keys() != self.inputs.keys():
+            return None
+        if at.pulses < self._settled or any(at.waiting.values()):
+            return None
+        arrays = []
+        for name, frames in self._frames.items():
+            array = like = at.first[name]
+            if frames:
+                array, axis, shape = given[name], self.inputs[name].axis, list(like.shape)
+                shape[axis] = frames * self.batch
+                if type(array) is not np.ndarray or array.dtype != like.dtype:
+                    return None
+                if list(array.shape) != shape:
+                    return None
+                array = array.copy()  # a carry may keep it
+            arrays.append(array)
+        return arrays
+
+    def _run_batch(self, at: Position, arrays: list[Array]) -> Chunks:
+        with np.errstate(all="ignore"):
+            results = self.engine.run(arrays, at.state, None)
+        at.pulses += self.batch
+        for name, flow in self.inputs.items():
+            at.received[name] += flow.frames * self.batch
+        return {name: results[self._slots[name]].copy() for name in self.outputs}
 
     def _can_be_empty(self, at: Position) -> bool:
         """Give the inputs that never came no frames, if that fits and their shapes are known."""

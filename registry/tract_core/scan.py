@@ -188,7 +188,7 @@ class Scan(Primitive, Nested[Position]):
         skipped = min(max(self.skip - carry.steps_taken, 0), count)
         states = [(i, port.result) for i, port in enumerate(self.ports) if isinstance(port, State)]
         chunks = [
-            (i, _chunks(inputs[i], p)) for i, p in enumerate(self.ports) if isinstance(p, Scanned)
+            (i, chunks_of(inputs[i], p)) for i, p in enumerate(self.ports) if isinstance(p, Scanned)
         ]
         current = list(inputs)
         if carry.states is not None and not self.reset_every_turn:
@@ -268,7 +268,7 @@ def _differ_beyond_ones(a: Fact, b: Fact) -> bool:
     return shapes_differ(*(tuple(dim for dim in fact.shape if dim != 1) for fact in (a, b)))
 
 
-def _chunks(input: Array, port: Scanned) -> Array:
+def chunks_of(input: Array, port: Scanned) -> Array:
     """The input with a new first axis that counts steps. Zeros fill a short last chunk."""
     axis, size, shape = port.axis, abs(port.step), input.shape
     if missing := -shape[axis] % size:

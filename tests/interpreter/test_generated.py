@@ -6,8 +6,9 @@ from random import Random
 import numpy as np
 import pytest
 
+import nnefkit
 from nnefkit.interpreter.runner import Runner
-from plans import model_with
+from plans import HEADER, model_with
 from support import floats, seeds
 
 SEEDS = seeds(60, 1000)
@@ -169,17 +170,38 @@ class Writer:
         return self.random.choice(forms), shape
 
 
-@pytest.mark.parametrize("seed", SEEDS)
-def test_the_fast_plan_agrees_with_the_reference_kernels(seed, either_blas):
-    writer = Writer(seed)
-    outputs = ", ".join(writer.write())
-    inputs = {"x": floats(*writer.shapes["x"], seed=seed)}
-    inputs["x"].flags.writeable = False
-    model = model_with("\n".join(writer.lines), inputs, writer.weights, outputs)
-    expected = Runner(model.graph, reference=True).run(inputs)
-    model.run({"x": -inputs["x"]})  # what it leaves in reused memory must not matter
-    for name, actual in model.run(inputs).items():
-        margin = 2e-5 * max(np.abs(expected[name]).max(), 1)
+def assert_agrees(model, x):
+    x.flags.writeable = False
+    try:
+        expected = Runner(model.graph, reference=True).run({"x": x})
+    except nnefkit.Error as refusal:
+        with pytest.raises(nnefkit.Error) as caught:
+            model.run({"x": x})
+        assert str(caught.value) == str(refusal)
+        return
+    model.run({"x": -x})  # what it leaves in reused memory must not matter
+    for name, actual in model.run({"x": x}).items():
+        margin = 2e-5 * np.abs(expected[name]).max(initial=1)
         np.testing.assert_allclose(
             actual, expected[name], 0, margin, err_msg=model.dumps(), strict=True
         )
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_the_fast_plan_agrees_with_the_reference_kernels(seed, either_blas):
+    writer = Writer(seed)
+    outputs, x = ", ".join(writer.write()), floats(*writer.shapes["x"], seed=seed)
+    model = model_with("\n".join(writer.lines), {"x": x}, writer.weights, outputs)
+    assert model.outputs
+    assert_agrees(model, x)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_a_symbolic_plan_gives_the_same_numbers_or_the_same_error(seed):
+    writer = Writer(seed)
+    outputs, (batch, channels, height, width) = ", ".join(writer.write()), writer.shapes["x"]
+    header = f"{HEADER}\nextension tract_symbol N;\nextension tract_symbol H;"
+    inputs = {"x": ("N", channels, "H", width)}
+    model = model_with("\n".join(writer.lines), inputs, writer.weights, outputs, header)
+    for n, h in [(batch, height), (3, height), (batch, height + 3), (1, 1), (0, height)]:
+        assert_agrees(model, floats(n, channels, h, width, seed=seed))

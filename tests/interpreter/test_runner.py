@@ -109,7 +109,7 @@ def test_plans_are_kept_but_not_without_bound():
 
 def test_constants_and_shape_arithmetic_leave_no_step():
     body = "n = tract_core_shape_of(exp(x)); y = x * exp(w) + tract_core_cast(n, to = 'f32');"
-    model = model_with(body, {"x": ("S",)}, {"w": floats(1)}, header=SYMBOLIC)
+    model = model_with(body, {"x": (5,)}, {"w": floats(1)})
     assert steps_of(model, {"x": floats(5)}) == ["mul", "add"]
 
 
