@@ -3,9 +3,7 @@
 from collections.abc import Callable, Iterable
 from functools import cached_property
 
-from attrs import evolve
-
-from nnefkit.costs import costs
+from nnefkit.costs.counts import MultiplyAdds, variables_in
 from nnefkit.draw.calls import Insides, edge_label
 from nnefkit.draw.folding import fitted, folded
 from nnefkit.draw.formats import Arrow, Box, Picture, first_few
@@ -135,14 +133,13 @@ class Drawing:
 
     def _add_costs(self, items: dict[int, Item]) -> None:
         """A weight counts for the first operation that reads it."""
-        files: set[str] = set()
-        for index, step in enumerate(self.steps):
-            item, nodes = items.get(self.hosts[index]), self._nodes[index]
-            if item and nodes and not (step.stored and step.stored.path in files):
-                cost = costs(evolve(self.side.elaboration.graph, nodes=nodes))
-                item.parameters += cost.parameters
-                item.multiply_adds += cost.multiply_adds
-                files.update([step.stored.path] if step.stored else [])
+        seen, counter = set[str](), MultiplyAdds(self.side.elaboration.graph.library)
+        for index, nodes in enumerate(self._nodes):
+            if item := items.get(self.hosts[index]):
+                files = variables_in(nodes)
+                item.parameters += sum(files[path][0] for path in files if path not in seen)
+                item.multiply_adds += counter.total(nodes)
+                seen.update(files)
 
     @cached_property
     def _nodes(self) -> list[list[Node]]:
