@@ -19,6 +19,7 @@ class Unfetched(Blob):
 
     def __init__(self, name: str, digest: str, commit: Callable[[], str]) -> None:
         super().__init__(name, b"")
+        self.size = 1  # unknown; an empty file would never be read, and would pass for one
         self.digest, self._commit = digest, commit
 
     def advice(self) -> str:
