@@ -147,6 +147,10 @@ def encode(text: str) -> bytes:
 ONNX_START = rb"\x08[\x01-\x20][\x12\x1a\x22\x28\x32\x3a\x42]"
 _KNOWN = [
     (
+        rb"version https://git-lfs\S*\s+<{7}",
+        "this Git LFS pointer has a merge conflict; run 'git checkout --ours' or '--theirs' on it",
+    ),
+    (
         rb"version https://git-lfs",
         f"this is a Git LFS pointer, not the file it stands for; {LFS_ADVICE}",
     ),

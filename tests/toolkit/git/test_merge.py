@@ -1,4 +1,5 @@
 import re
+import shutil
 import tarfile
 from pathlib import Path
 
@@ -146,3 +147,18 @@ def test_the_hook_checks_the_model_of_a_tensor_file():
     done = invoke(command, *changed)
     assert done.status == 1 and done.out.count("error[") == 1 and "w.dat" in done.out
     assert invoke("check notes.dat").status == 1
+
+
+@needs_lfs
+def test_a_tensor_in_lfs_that_conflicts_or_is_not_fetched():
+    git("lfs", "install", "--local")
+    git("lfs", "track", "*.dat")
+    branches(version(w=1), version(w=2), "kws")
+    git("merge", "other", status=1)
+    assert "run 'git checkout --ours' or '--theirs'" in invoke("check kws").out
+    git("checkout", "--theirs", "kws/w.dat")
+    assert_is("kws", version(w=2))
+    shutil.rmtree(".git/lfs/objects")
+    done = invoke("merge :1:kws :2:kws :3:kws -o merged")
+    assert done.status == 2 and "git lfs fetch" in done.err and not Path("merged").exists()
+    assert git("rev-parse", "other").strip() in invoke("show :3:kws/w.dat").out
