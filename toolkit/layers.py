@@ -9,6 +9,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from functools import reduce
 from itertools import accumulate
+from string import ascii_lowercase
 
 from attrs import define, field, frozen
 
@@ -23,6 +24,7 @@ DEEPEST = 12
 # A tensor with more readers, such as a mask, runs alongside the layers and does not join them.
 _MOST_READERS = 4
 _MOST_WORDS = 48
+_THROUGH = ".."
 _WORD = re.compile(r"[^\W_]+[\W_]*")
 
 
@@ -48,10 +50,20 @@ def common_layer(layers: Iterable[Layer]) -> Layer:
 
 def block_of(layer: Layer, root: Layer = ()) -> Layer:
     """The outermost numbered layer around this one, or else the outermost one inside `root`."""
-    for depth in range(len(root), len(layer)):
-        if layer[depth][-1].isdigit():
-            return layer[: depth + 1]
-    return layer[: len(root) + 1]
+    inside = (block for block in numbered_layers(layer) if len(block) > len(root))
+    return next(inside, layer[: len(root) + 1])
+
+
+def numbered_layers(layer: Layer) -> list[Layer]:
+    """The layers around this one, itself included, whose names end in a number; outermost first."""
+    if is_region(layer):
+        return []
+    return [layer[: depth + 1] for depth, part in enumerate(layer) if part[-1].isdigit()]
+
+
+def is_region(layer: Layer) -> bool:
+    """Whether it is a mere stretch of a graph whose names say nothing."""
+    return bool(layer) and _THROUGH in layer[0]
 
 
 def layers_of_graph(graph: Graph) -> dict[Node, Layer]:
@@ -75,11 +87,13 @@ def layers_of_graph(graph: Graph) -> dict[Node, Layer]:
 def find_layers(statements: Sequence[Statement]) -> list[Layer]:
     """The layer of each statement. Inputs, and constants that all layers share, are in none."""
     flow = _Flow(statements)
-    labelled = {i: _layer_of_label(s.label) for i, s in enumerate(statements) if s.label}
+    labelled = {i: layer_of_label(s.label) for i, s in enumerate(statements) if s.label}
     labelled = {index: layer for index, layer in labelled.items() if layer}
     placed = _placed_by_labels(flow, labelled)
-    placed |= _placed_by_names(flow, placed)
-    placed = _placed_by_neighbours(flow, placed) if placed else _regions(flow)
+    named = _placed_by_names(flow, placed)
+    names_tell = 2 * len(named) > len(flow.computed) - len(placed)
+    placed |= named if placed or names_tell else {}
+    placed = _placed_by_neighbours(flow, placed, names_tell) if placed else _regions(flow)
     layers = [placed.get(index, ()) for index in range(len(statements))]
     for index in reversed(range(len(statements))):
         if flow.is_constant[index]:
@@ -127,7 +141,7 @@ def _parts(words: Iterable[str]) -> Layer:
     return tuple(parts[:DEEPEST])
 
 
-def _layer_of_label(label: str) -> Layer:
+def layer_of_label(label: str) -> Layer:
     """All but the tensor's own name. A label that is one identifier says no more than a name."""
     folder = label.strip("/").rpartition("/")[0]
     if folder:
@@ -165,8 +179,10 @@ def _spelt(words: list[str], layer: Layer) -> list[Layer]:
     depth, spelt = 0, []
     for word in words:
         bare = re.sub(r"[\W_]", "", word).lower()
-        if bare in endings[depth:]:
-            depth = endings.index(bare, depth) + 1
+        for form in (bare, bare.lstrip(ascii_lowercase)):  # `b2` may stand for `blocks.2`
+            if form in endings[depth:]:
+                depth = endings.index(form, depth) + 1
+                break
         spelt.append(layer[:depth])
     return spelt
 
@@ -204,7 +220,7 @@ def _placed_by_names(flow: _Flow, placed: dict[int, Layer]) -> dict[int, Layer]:
             depth += 1
         if layer[:depth] != root[:depth]:  # what all names start with places nothing
             found[index] = layer[:depth]
-    return found if placed or 2 * len(found) > len(guessed) else {}
+    return found
 
 
 def _depths(layer: Layer) -> range:
@@ -226,8 +242,13 @@ def _believable(flow: _Flow, guessed: dict[int, Layer]) -> set[Layer]:
     }
 
 
-def _placed_by_neighbours(flow: _Flow, placed: dict[int, Layer]) -> dict[int, Layer]:
-    """A statement that nothing places goes with what it reads last, unless it starts a branch."""
+def _placed_by_neighbours(
+    flow: _Flow, placed: dict[int, Layer], names_tell: bool
+) -> dict[int, Layer]:
+    """A statement that nothing places goes with what it reads last, unless it starts a branch.
+
+    Where most names tell their layer, one that does not is between layers, or inside one.
+    """
     root = common_layer(placed.values())
     parents = {layer[:depth] for layer in placed.values() for depth in range(len(layer))}
     ahead = dict(placed)
@@ -245,14 +266,16 @@ def _placed_by_neighbours(flow: _Flow, placed: dict[int, Layer]) -> dict[int, La
             continue
         sources, siblings = [layers[s] for s in near or reads], flow.readers[(near or reads)[-1]]
         layer = sources[-1]
-        if len(set(sources)) > 1:  # a join ends the layer that its skip connection spans
+        if names_tell and len(set(sources)) == 1:
+            layer = _shared(layer, ahead.get(index, root))
+        elif len(set(sources)) > 1:  # a join ends the layer that its skip connection spans
             common = common_layer(sources)
             spanned = len(common) + (common not in sources)
             inside = len(_shared(layer, ahead.get(index, ())))
             layer = layer[: max(spanned, inside, len(block_of(layer, root)))]
         elif passed[siblings[0] - 1] != passed[siblings[-1]]:
             layer = ahead.get(index, layer)
-        is_innermost = layer not in parents and layer != block_of(layer, root)
+        is_innermost = layer not in parents and len(layer) > len(block_of(layer, root))
         layers[index] = layer[:-1] if is_innermost else layer
     return dict.fromkeys(flow.computed, root) | layers
 
@@ -274,6 +297,6 @@ def _regions(flow: _Flow) -> dict[int, Layer]:
         has_weights |= flow.has_weights[index]
     layers: dict[int, Layer] = {}
     for region in regions if len(regions) > 1 else ():
-        ends = dict.fromkeys(flow.statements[index].name for index in (region[0], region[-1]))
-        layers |= dict.fromkeys(region, ("..".join(ends),))
+        ends = (flow.statements[index].name for index in (region[0], region[-1]))
+        layers |= dict.fromkeys(region, (_THROUGH.join(ends),))
     return layers

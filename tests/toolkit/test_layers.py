@@ -31,7 +31,7 @@ def layers(model, *ops):
 
 
 @pytest.mark.parametrize("label", ["blocks.{0}.{1}.weight", "/blocks.{0}/{1}/Gemm.b.0"])
-@pytest.mark.parametrize("name", ["t{2}", "_{0}__{1}__out", "net_blocks_{0}_{1}"])
+@pytest.mark.parametrize("name", ["t{2}", "_{0}__{1}__out", "net_blocks_{0}_{1}", "b{0}__{1}"])
 def test_labels_place_every_statement_however_names_are_spelt(name, label):
     model = residual(name, label)
     products = [f"blocks.{block}.{step}" for block in range(3) for step in ("up", "down")]

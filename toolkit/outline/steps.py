@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from functools import cached_property
 from hashlib import sha256
+from math import prod
 from typing import Literal, NamedTuple
 
 from attrs import define, field, frozen
@@ -94,6 +95,15 @@ class Step:
     @property
     def refs(self) -> list[Ref]:
         return [ref for argument in self.arguments.values() for ref in argument.refs]
+
+    @property
+    def item_count(self) -> int:
+        """The size of a variable: that of its file, or else as declared, or else 0."""
+        if self.stored and self.stored.weight:
+            return prod(self.stored.weight.shape)
+        shape = self.arguments["shape"].value if "shape" in self.arguments else None
+        is_known = type(shape) is list and all(type(extent) is int for extent in shape)
+        return prod(shape or ()) if is_known else 0
 
     @property
     def exact_form(self) -> str:

@@ -79,6 +79,24 @@ class Change:
 
 
 @frozen
+class Group:
+    """Changes that one action accounts for. `changes` are indices into the report's changes.
+
+    `details` are further lines for a reader, and `table` has a heading and rows. A group that
+    `is_plain` has one change, whose own lines say all. No cap cuts one that `is_kept`.
+    """
+
+    summary: str
+    changes: list[int]
+    details: list[str] = field(factory=list)
+    table: list[tuple[str, ...]] = field(factory=list)
+    place: Place | None = None
+    layer: str = ""
+    is_plain: bool = False
+    is_kept: bool = False
+
+
+@frozen
 class TensorDifference:
     """How the two models' values of one tensor differ. `distance` is None for unequal shapes.
 
@@ -172,6 +190,8 @@ class Findings:
     summary: Summary
     notes: list[str]
     run: Run | None = None
+    groups: list[Group] = field(factory=list)
+    """Every change but a rename is in one. What a reviewer must not miss comes first."""
 
     @property
     def equivalent(self) -> bool:
@@ -190,6 +210,7 @@ class Findings:
             "summary": {"counts": self.counts, **asdict(self.summary)},
             "notes": self.notes,
             "run": self.run and asdict(self.run),
+            "groups": [{"summary": g.summary, "changes": g.changes} for g in self.groups],
         }
 
 

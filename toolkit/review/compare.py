@@ -15,6 +15,7 @@ from nnefkit.outline.tensors import Inferred
 from nnefkit.review import markdown, report
 from nnefkit.review.changes import Findings
 from nnefkit.review.compare_models import Models
+from nnefkit.review.groups import find_groups
 from nnefkit.review.html import diff_view
 from nnefkit.review.picture import changed_neighbourhood
 from nnefkit.review.run_both import run_both
@@ -34,6 +35,7 @@ class Diff(Findings):
             if self.equivalent and (error := error_change(*sides)):
                 self.changes.insert(0, error)
             blame_shapes(graphs, *sides)
+            self.groups = find_groups(self.changes, models, sides)
 
     @deep_recursion
     def run_both(
@@ -58,9 +60,10 @@ class Diff(Findings):
         return report.as_text(self, everything, colour)
 
     @deep_recursion
-    def to_markdown(self, everything: bool = False) -> str:
+    def to_markdown(self, everything: bool = False, room: int = markdown.LONGEST_MARKDOWN) -> str:
+        """A report for a pull request, of at most `room` characters."""
         picture = changed_neighbourhood(self._graphs, *self._sides)
-        return markdown.as_markdown(self, picture, everything)
+        return markdown.as_markdown(self, picture, everything, room)
 
     def to_html(self) -> str:
         """A page that works offline."""

@@ -57,7 +57,7 @@ class Models:
             for top in (self.old, self.new)
         ]
         if old.library.dialect != new.library.dialect:
-            self._heading("dialect", old.library.dialect, new.library.dialect)
+            self._heading("dialect", old.library.dialect.name, new.library.dialect.name)
         self.graphs = self._compare_models(self.old, self.new)
         self._order_of_ports()
         self._properties()

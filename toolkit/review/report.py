@@ -1,24 +1,34 @@
-"""The wording of a diff, and its form for a terminal."""
+"""A diff's report as lines, and its form for a terminal."""
 
-from collections.abc import Iterator, Sequence
-from os.path import commonprefix
+from collections.abc import Iterator
 from typing import Literal
 
 import click
 from attrs import frozen
 
-from nnefkit.arrays.statistics import Distance
 from nnefkit.grammar.errors import printable
-from nnefkit.review.changes import Change, Difference, Findings, Place, Run, TensorDifference
+from nnefkit.review.changes import Change, Findings, Group, Place
+from nnefkit.review.run_report import run_lines as run_lines
+from nnefkit.review.run_report import run_verdict
+from nnefkit.review.wording import (
+    MOST_LISTED,
+    aligned,
+    arrow,
+    cut,
+    measured,
+    omission,
+    plural,
+    shortened,
+    some,
+)
 
-MOST_CHANGES = 60
-MOST_WEIGHTS_IN_FULL = 3
+MOST_LINES, WIDEST = 30, 160
 MOST_ROWS = 10
-MOST_LISTED = 3
-LONGEST_VALUE = 72
-LONGEST_STATEMENT = 160
-WEIGHT_COLUMNS = ("tensor", "changed", "largest", "relative", "also")
+MOST_NOTES = 3
+LONGEST_CELL = 64
+TENSOR_COLUMNS = ("tensor", "changed", "largest", "relative")
 Sign = Literal["-", "+", "!", " "]
+Table = list[tuple[str, ...]]
 _COLOURS = {"-": "red", "+": "green", "!": "yellow", " ": None}
 
 
@@ -31,73 +41,90 @@ class Line:
 
 
 @frozen
-class Layout:
-    """The changes by how they are shown. `table` ranks retrained tensors, largest first."""
+class Section:
+    """How a group is shown. `untabled` counts the rows that are cut from `table`."""
 
-    listed: list[Change]
-    unlisted: int
-    table: list[tuple[str, ...]]
-    untabled: int
-    renames: str | None
+    lines: list[Line]
+    table: Table
+    untabled: int = 0
+
+    def __len__(self) -> int:
+        return len(self.lines) + len(self.table) + bool(self.untabled)
+
+
+@frozen
+class Layout:
+    """The parts of a report. Without room to spare, no blank lines part the sections."""
+
+    heading: list[str]
+    sections: list[Section]
+    has_room: bool
+    renames: list[str]
+    run: list[str]
+    notes: list[str]
 
 
 def lay_out(findings: Findings, everything: bool) -> Layout:
-    changes = [change for change in findings.changes if change.kind != "renamed"]
-    retrained = [c for c in changes if c.kind == "weights" and not _reshapes(c)]
-    if len(retrained) <= MOST_WEIGHTS_IN_FULL:
-        retrained = []
-    tabled = set(retrained)
-    listed = [change for change in changes if change not in tabled]
-    most_listed, most_rows = (None, None) if everything else (MOST_CHANGES, MOST_ROWS)
-    shown, rows = listed[:most_listed], sorted(retrained, key=_gravity, reverse=True)[:most_rows]
-    renames = [f"{c.old} -> {c.new}" for c in findings.changes if c.kind == "renamed"]
-    return Layout(
-        shown,
-        len(listed) - len(shown),
-        [_row(change) for change in rows],
-        len(retrained) - len(rows),
-        f"renamed {_some(renames, everything)}" if renames else None,
-    )
+    heading = [verdict(findings)]
+    heading += [f"  the models are {_text_verdict(findings)}"] if findings.run else []
+    heading += summary_lines(findings, everything)
+    names = [f"{c.old} -> {c.new}" for c in findings.changes if c.kind == "renamed"]
+    most = None if everything else MOST_LISTED if len(some(names)) < WIDEST - 10 else 1
+    renames = [f"renamed {some(names, most)}"] if names else []
+    run = run_lines(findings.run, everything) if findings.run else []
+    notes = _first([f"note: {note}" for note in findings.notes], MOST_NOTES, "note", everything)
+    sections = [_section(findings, group, everything) for group in findings.groups]
+    room = MOST_LINES - len(heading) - sum(len(part) + 1 for part in (renames, run, notes) if part)
+    has_room = everything or sum(len(section) + 1 for section in sections) <= room
+    if not has_room:
+        sections = _squeezed(findings.groups, room - 1)
+    return Layout(heading, sections, has_room, renames, run, notes)
 
 
 def as_text(findings: Findings, everything: bool, colour: bool) -> str:
     def styled(text: str, tint: str | None = None, bold: bool = False) -> str:
-        text = printable(text)
+        text = printable(text) if everything else shortened(printable(text), WIDEST)
         return click.style(text, fg=tint, bold=bold or None) if colour and (tint or bold) else text
 
-    layout = lay_out(findings, everything)
-    blocks = [[styled(verdict(findings), bold=True), *map(styled, summary_lines(findings))]]
-    for change in layout.listed:
-        blocks.append(
-            [
-                styled(
-                    (f"{line.sign} " if line.sign in "+-" else "") + line.text, _COLOURS[line.sign]
-                )
-                for line in change_lines(change, everything)
-            ]
-        )
-    blocks.append([omission(layout.unlisted, "change")] if layout.unlisted else [])
-    if layout.table:
-        heading, *rows = _aligned([WEIGHT_COLUMNS, *layout.table])
-        blocks.append([styled(heading, "yellow"), *map(styled, rows)])
-        blocks[-1] += [omission(layout.untabled, "tensor")] if layout.untabled else []
-    blocks.append([styled(layout.renames)] if layout.renames else [])
-    blocks.append(list(map(styled, run_lines(findings.run))) if findings.run else [])
-    blocks.append([styled(f"note: {note}") for note in findings.notes])
-    return "\n\n".join("\n".join(block) for block in blocks if block)
+    layout, sections = lay_out(findings, everything), []
+    for section in layout.sections:
+        lines = [
+            styled((f"{x.sign} " if x.sign in "+-" else "") + x.text, _COLOURS[x.sign])
+            for x in section.lines
+        ]
+        lines += [styled(f"  {row}") for row in aligned(section.table)]
+        lines += [f"  {omission(section.untabled, 'row')}"] if section.untabled else []
+        sections.append("\n".join(lines))
+    blocks = [
+        "\n".join([styled(layout.heading[0], bold=True), *map(styled, layout.heading[1:])]),
+        ("\n\n" if layout.has_room else "\n").join(sections),
+        *("\n".join(map(styled, part)) for part in (layout.renames, layout.run, layout.notes)),
+    ]
+    return "\n\n".join(filter(None, blocks))
 
 
 def verdict(findings: Findings) -> str:
+    """The first line: on the numbers if the models were run. It holds no text of a model's."""
+    return run_verdict(findings.run) if findings.run else _text_verdict(findings)
+
+
+def _text_verdict(findings: Findings) -> str:
     counts = ", ".join(f"{count:,} {kind}" for kind, count in findings.counts.items())
-    return ("equivalent" if findings.equivalent else "different") + (
-        f": {counts}" if counts else ""
-    )
+    word = "equivalent" if findings.equivalent else "different"
+    return f"{word}: {counts}" if counts else word
 
 
-def summary_lines(findings: Findings) -> list[str]:
+def summary_lines(findings: Findings, everything: bool = False) -> list[str]:
+    """A port that was itself edited is left to its group."""
     summary = findings.summary
-    lines = [f"input {_arrow(port)}" for port in summary.inputs]
-    lines += [f"output {_arrow(port)}" for port in summary.outputs]
+    edited = {(c.subject, c.new or c.old) for c in findings.changes if c.kind == "interface"}
+    ports = [
+        f"{role} {arrow(port, everything)}"
+        for role, found in (("input", summary.inputs), ("output", summary.outputs))
+        for port in found
+        if (role, port.name) not in edited
+    ]
+    lines = _first(ports, MOST_LISTED, "port", everything)
     if not findings.equivalent:
         counts = {"parameters": summary.parameters, "multiply-adds": summary.multiply_adds}
         lines += [
@@ -106,11 +133,69 @@ def summary_lines(findings: Findings) -> list[str]:
     return [f"  {line}" for line in lines]
 
 
-def change_lines(change: Change, everything: bool, indent: str = "") -> Iterator[Line]:
+def _first(lines: list[str], most: int, noun: str, everything: bool = False) -> list[str]:
+    """At most so many lines, the last of which may count the rest."""
+    if everything or len(lines) <= most:
+        return lines
+    return [*lines[: most - 1], omission(len(lines) - most + 1, noun)] if most > 1 else []
+
+
+def _section(findings: Findings, group: Group, everything: bool) -> Section:
+    changes = [findings.changes[index] for index in group.changes]
+    if group.is_plain:
+        lines = list(change_lines(changes[0], everything, layer=group.layer))
+        if everything or len(lines[0].text) <= WIDEST:
+            return Section(lines, [])
+    if not everything:
+        section = _brief(group, MOST_ROWS + 2 if group.table else MOST_LISTED + 1)
+        cause = next((change for change in changes if change.shapes), None)
+        section.lines.extend(_shape_lines(cause, False, "  ") if cause and group.place else ())
+        return section
+    lines = [Line("!", group.summary), *(Line(" ", f"  {x}") for x in group.details)]
+    if group.table:
+        lines += [Line(" ", f"  {row}") for row in aligned(group.table)]
+        changes.sort(key=lambda change: -change.values.difference_norm if change.values else 0)
+        return Section(lines, [TENSOR_COLUMNS, *map(_row, changes)])
+    return Section(lines + [x for change in changes for x in change_lines(change, True, "  ")], [])
+
+
+def _brief(group: Group, spare: int) -> Section:
+    """A group's summary, and up to `spare` more lines."""
+    heading = f"{group.summary}  {group.place}" if group.place else group.summary
+    lines = [Line("!", heading if len(heading) <= WIDEST else group.summary)]
+    lines += [Line(" ", f"  {text}") for text in _first(group.details, spare, "line")]
+    table = [tuple(shortened(cell, LONGEST_CELL) for cell in row) for row in group.table[:spare]]
+    if len(group.table) <= spare:
+        return Section(lines, table)
+    return (
+        Section(lines, table[:-1], len(group.table) - spare + 1)
+        if spare > 2
+        else Section(lines, [])
+    )
+
+
+def _squeezed(groups: list[Group], room: int) -> list[Section]:
+    """A line for each group while there is room. What is left over goes to their details."""
+    shown = groups
+    if len(groups) > room:
+        ranked = sorted(range(len(groups)), key=lambda index: not groups[index].is_kept)
+        shown = [groups[index] for index in sorted(ranked[: room - 1])]
+    spare, sections = room - len(shown) - (shown is not groups), []
+    for group in shown:
+        sections.append(_brief(group, min(spare, MOST_ROWS + 2 if group.table else MOST_LISTED)))
+        spare -= len(sections[-1]) - 1
+    if shown is not groups:
+        sections.append(Section([Line(" ", omission(len(groups) - len(shown), "group"))], []))
+    return sections
+
+
+def change_lines(
+    change: Change, everything: bool, indent: str = "", layer: str = ""
+) -> Iterator[Line]:
     names = " -> ".join(dict.fromkeys(filter(None, (change.old, change.new))))
     what = f"{names} ({change.subject})" if names else change.subject
     what = names if change.subject == change.kind else what
-    within = f" in submodel {change.submodel}" if change.submodel else ""
+    within = f" in submodel {change.submodel}" if change.submodel else layer and f" in {layer}"
     places = " -> ".join(str(place) for place in (change.old_place, change.new_place) if place)
     yield Line("!", f"{indent}{change.kind} {what}{within}  {places}".rstrip())
     indent += "  "
@@ -121,116 +206,37 @@ def change_lines(change: Change, everything: bool, indent: str = "") -> Iterator
         yield from _quoted(change.old_place, change.new_place, indent, everything)
     for argument in () if is_quoted else change.arguments:
         name = f"{argument.name}: " if argument.name != change.subject else ""
-        yield Line(" ", f"{indent}{name}{_arrow(argument, everything)}")
+        yield Line(" ", f"{indent}{name}{arrow(argument, everything)}")
     if change.values:
-        yield Line(" ", indent + _distance(change.values))
-    for inner in change.changes[: None if everything else MOST_ROWS]:
+        yield Line(" ", indent + measured(change.values))
+    for inner in change.changes:
         yield from change_lines(inner, everything, indent)
-    if not everything and len(change.changes) > MOST_ROWS:
-        yield Line(" ", indent + omission(len(change.changes) - MOST_ROWS, "change"))
     if change.readers:
-        readers = [f"{reader.name}: {_arrow(reader, everything)}" for reader in change.readers]
-        yield Line(" ", f"{indent}now {_some(readers, everything)}")
+        readers = [f"{reader.name}: {arrow(reader, everything)}" for reader in change.readers]
+        yield Line(" ", f"{indent}now {some(readers, None if everything else MOST_LISTED)}")
+    yield from _shape_lines(change, everything, indent)
+
+
+def _shape_lines(change: Change, everything: bool, indent: str) -> Iterator[Line]:
     for shape in change.shapes[: None if everything else 1]:
         more = 0 if everything else len(change.shapes) - 1
-        others = f", and {_plural(more, 'more tensor')} after it" if more else ""
+        others = f", and {plural(more, 'more tensor')} after it" if more else ""
         yield Line(" ", f"{indent}so {shape.name}: {shape.old} -> {shape.new}{others}")
-
-
-def run_lines(run: Run) -> list[str]:
-    if run.failure:
-        return [f"cannot run on {run.inputs}: {run.failure}"]
-    lines = [
-        f"run on {run.inputs}",
-        *(f"  output {_tensor_difference(output)}" for output in run.outputs),
-    ]
-    if run.first:
-        lines.append(
-            f"  the first tensor that differs is {_tensor_difference(run.first)}  {run.first_place}"
-        )
-    return lines
-
-
-def omission(count: int, noun: str) -> str:
-    return f"... and {_plural(count, f'more {noun}')} (--all shows them)"
 
 
 def _quoted(old: Place | None, new: Place | None, indent: str, everything: bool) -> Iterator[Line]:
     places: dict[Sign, Place | None] = {"-": old, "+": new}
     for sign, place in places.items():
         if place and place.text:
-            text = place.text if everything else _cut(place.text, 0, LONGEST_STATEMENT)
+            text = place.text if everything else cut(place.text, 0, WIDEST - len(indent) - 3)
             yield Line(sign, indent[2:] + text)
 
 
-def _reshapes(change: Change) -> bool:
-    return any(argument.name == "shape" for argument in change.arguments)
-
-
-def _gravity(change: Change) -> tuple[bool, float]:
-    values = change.values
-    if values is None:
-        return False, 0.0
-    relative = float("inf") if values.relative is None else values.relative
-    return bool(values.new_nan or values.new_infinite), relative
-
-
 def _row(change: Change) -> tuple[str, ...]:
-    name = "/".join(filter(None, (change.submodel, change.new or change.old)))
-    values = change.values
-    also = [f"{argument.name} {_arrow(argument)}" for argument in change.arguments]
-    if values is None:
-        return name, "", "", "", ", ".join(also)
+    name, values = "/".join(filter(None, (change.submodel, change.new))), change.values
+    assert values is not None
     relative = "" if values.relative is None else f"{values.relative:.3g}"
-    count = f"{values.changed:,} of {values.values:,}"
-    return name, count, f"{values.largest:.3g}", relative, ", ".join(_alarms(values) + also)
-
-
-def _distance(values: Distance) -> str:
-    parts = [f"{values.changed:,} of {_plural(values.values, 'value')} changed"]
-    parts.append(f"largest difference {values.largest:.3g}")
-    if values.relative is not None:
-        parts.append(f"relative {values.relative:.3g}")
-    return ", ".join(parts + _alarms(values))
-
-
-def _alarms(values: Distance) -> list[str]:
-    counts = {"NaN": values.new_nan, "infinite": values.new_infinite}
-    return [f"{count:,} new {what}" for what, count in counts.items() if count]
-
-
-def _tensor_difference(difference: TensorDifference) -> str:
-    name = (
-        difference.new
-        if difference.old == difference.new
-        else f"{difference.old} -> {difference.new}"
-    )
-    parts = (
-        [f"{difference.old_fact} -> {difference.new_fact}"]
-        if difference.old_fact != difference.new_fact
-        else []
-    )
-    if difference.distance:
-        parts.append(_distance(difference.distance) if difference.differs else "the same values")
-    return f"{name}: {', '.join(parts)}"
-
-
-def _arrow(difference: Difference, everything: bool = True) -> str:
-    """Long values are cut to where they begin to differ."""
-    old, new = ("(none)" if side is None else side for side in (difference.old, difference.new))
-    if not everything and max(len(old), len(new)) > LONGEST_VALUE:
-        common = len(commonprefix([old, new]))
-        start = 0 if common < LONGEST_VALUE // 2 else common - LONGEST_VALUE // 3
-        old, new = (_cut(side, start, LONGEST_VALUE) for side in (old, new))
-    return f"{old} -> {new}"
-
-
-def _cut(text: str, start: int, length: int) -> str:
-    return (
-        ("..." if start > 0 else "")
-        + text[start : start + length]
-        + ("..." if start + length < len(text) else "")
-    )
+    return name, f"{values.changed:,} of {values.values:,}", f"{values.largest:.3g}", relative
 
 
 def _counts(old: int | str | None, new: int | str | None) -> str:
@@ -242,19 +248,3 @@ def _counts(old: int | str | None, new: int | str | None) -> str:
     if isinstance(old, int) and isinstance(new, int) and old:
         return f"{before} -> {after} ({100 * (new - old) / old:+.3g}%)"
     return f"{before} -> {after}"
-
-
-def _some(items: Sequence[str], everything: bool) -> str:
-    if everything or len(items) <= MOST_LISTED:
-        return ", ".join(items)
-    return f"{', '.join(items[:MOST_LISTED])} and {len(items) - MOST_LISTED:,} more"
-
-
-def _plural(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
-def _aligned(rows: Sequence[Sequence[str]]) -> list[str]:
-    columns = [column for column in zip(*rows, strict=True) if any(column[1:])]
-    widths = [max(map(len, column)) for column in columns]
-    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in zip(*columns, strict=True)]

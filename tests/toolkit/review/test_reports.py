@@ -78,9 +78,9 @@ def test_many_retrained_tensors_are_a_table_with_the_worst_first():
         return nnefkit.loads(graph_text(body, {}), tensors)
 
     result = diff(model(0), model(0.01))
-    assert re.findall(r"(?m)^w\d+", str(result)) == ["w2", *(f"w{i}" for i in range(13, 4, -1))]
-    assert "1 new NaN" in str(result) and "and 4 more tensors" in str(result)
-    assert len(re.findall(r"(?m)^\| `w\d+`", result.to_markdown(everything=True))) == 14
+    assert re.findall(r"(?m)^  (w\d+)", str(result)) == [f"w{i}" for i in range(13, 3, -1)]
+    assert "1 new NaN" in result.groups[0].summary and "and 3 more rows" in str(result)
+    assert len(re.findall(r"(?m)^\| `w\d+`", result.to_markdown(everything=True))) == 13
 
 
 def test_a_long_constant_is_cut_to_where_it_differs():
@@ -152,7 +152,7 @@ def test_a_name_stays_text_everywhere():
     assert result.counts == {"replaced": 1}
     assert "\x1b" not in str(result) + result.to_markdown()
     outside = re.sub(r"(?ms)^(`{3,})\w+\n.*?^\1$", "", result.to_markdown())
-    assert outside.split() == ["###", "Model", "different:", "1", "replaced"]
+    assert outside.strip() == f"### Model {str(result).splitlines()[0]}"
     picture = draw(hostile("relu"))
     label = re.search(r'<b>relu</b><br/>(.*)"\]:::plain', as_mermaid(picture))[1]
     assert not set(label) & set('"<>`|\\@')

@@ -2,11 +2,13 @@
 
 Pairings are grown from several starts, and each region takes the one with the fewest edits there;
 labels and then names only break ties. What is left around the edits is then grown again.
+Last, pairs are moved to follow the borders of layers, where that costs nothing.
 """
 
 from collections.abc import Callable, Hashable
 
 from nnefkit.outline.steps import Body, Step
+from nnefkit.review.match.borders import Borders, may_cross_borders
 from nnefkit.review.match.cost import DOUBTFUL, NONE, Pair, Pairing
 from nnefkit.review.match.hashes import GraphHashes, grouped, sides
 from nnefkit.review.match.search import Matcher, SearchOptions
@@ -38,6 +40,17 @@ def match(old_body: Body, new_body: Body) -> Pairing:
     for radius, options in _RETRIES:
         if not best.is_minimal():
             best = best.merged(_grown(old, new, ports + _far_from_edits(best, radius), options))
+    if seeds := _survivors(best):
+        best = _grown(old, new, ports + seeds + _unaffected(best, seeds), SearchOptions())
+    if may_cross_borders(best):
+        borders = Borders(old_body, new_body, best)
+        within = [pair for pair in best.pairs() if borders.allows(*pair)]
+        if len(within) < len(best.pairs()):
+            seeds = ports + borders.variables() + within
+            whole = _grown(old, new, seeds, SearchOptions(allows=borders.allows))
+            # A statement after the last layer may be counted to it, on one side to another one.
+            whole = _grown(old, new, whole.pairs(), SearchOptions())
+            best = best.merged(whole, unless_longer=True)
     return best
 
 
@@ -56,7 +69,7 @@ def _grown(
     matcher = Matcher(old, new, seeds)
     matcher.grow(options)
     if _drop_strays(matcher):
-        matcher.grow(SearchOptions(past_gaps=False))
+        matcher.grow(SearchOptions(past_gaps=False, allows=options.allows))
         _drop_strays(matcher)
     return Pairing(old, new, matcher.forward, matcher.backward)
 
@@ -76,6 +89,43 @@ def _far_from_edits(pairing: Pairing, radius: int) -> list[Pair]:
     return [(a, b) for a, b in pairing.pairs() if a not in near]
 
 
+def _survivors(pairing: Pairing) -> list[Pair]:
+    """Truer pairs for steps that seem to be replaced by the like of their unpaired neighbour.
+
+    `conv, norm -> conv` has lost its norm, though `norm -> conv` might save an edit of weights.
+    """
+    old, new, found = pairing.old, pairing.new, []
+    for a, b in pairing.pairs():
+        if old.kind[a] == new.kind[b] or old.is_constant[a] or new.is_constant[b]:
+            continue
+        found += [
+            (x, b) for x in _free_beside(old, pairing.forward, a) if old.kind[x] == new.kind[b]
+        ][:1]
+        found += [
+            (a, y) for y in _free_beside(new, pairing.backward, b) if new.kind[y] == old.kind[a]
+        ][:1]
+    return found
+
+
+def _free_beside(side: GraphHashes, partners: list[int], step: int) -> list[int]:
+    edges = side.sources[step] + side.readers[step]
+    return [n for _, n in edges if partners[n] == NONE and not side.is_constant[n]]
+
+
+def _unaffected(pairing: Pairing, seeds: list[Pair]) -> list[Pair]:
+    """All pairs but those of the seeds' steps, and of the constants that those read."""
+    undone = []
+    for side, hashes in enumerate((pairing.old, pairing.new)):
+        steps = [seed[side] for seed in seeds]
+        seen = set(steps)
+        for step in steps:
+            constants = {n for _, n in hashes.sources[step] if hashes.is_constant[n]} - seen
+            steps += constants
+            seen |= constants
+        undone.append(seen)
+    return [(a, b) for a, b in pairing.pairs() if a not in undone[0] and b not in undone[1]]
+
+
 def _drop_strays(matcher: Matcher) -> bool:
     """Undo pairs that only look alike: one step was removed here, and its like added there."""
     old, new, forward, backward = matcher.old, matcher.new, matcher.forward, matcher.backward
@@ -89,7 +139,7 @@ def _drop_strays(matcher: Matcher) -> bool:
                 and all(forward[n] == NONE for _, n in old.readers[a] + old.sources[a])
                 and all(backward[n] == NONE for _, n in new.readers[b] + new.sources[b])
                 and not _holds_same_values(old.steps[a], new.steps[b])
-            )
+            ) or _are_unrelated(matcher, a, b)
         else:
             above, against_above, below, against_below = matcher.evidence(a, b)
             is_stray = not (above or below) and against_above > 0 and against_below > 0
@@ -97,6 +147,18 @@ def _drop_strays(matcher: Matcher) -> bool:
             forward[a] = backward[b] = NONE
             dropped = True
     return dropped
+
+
+def _are_unrelated(matcher: Matcher, a: int, b: int) -> bool:
+    """Whether two variables share neither a reader, nor a label, nor like values."""
+    old, new = matcher.old, matcher.new
+    mine, theirs = old.steps[a].stored, new.steps[b].stored
+    if not (mine and mine.weight and theirs and theirs.weight and old.readers[a]):
+        return False
+    is_alike = old.label[a] == new.label[b] != old.setting[a]
+    readers = {matcher.forward[n] for _, n in old.readers[a]}
+    shares_reader = any(n in readers for _, n in new.readers[b])
+    return not (is_alike or shares_reader or mine.path == theirs.path)
 
 
 def _holds_same_values(a: Step, b: Step) -> bool:

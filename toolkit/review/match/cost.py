@@ -59,11 +59,18 @@ class Pairing:
         edits = sum(int(cost[0] + DOUBTFUL) for cost in self.costs)
         return edits + self.backward.count(NONE) <= unavoidable
 
-    def merged(self, other: "Pairing") -> "Pairing":
-        """In each region where the two disagree, the cheaper one's pairs."""
+    def merged(self, other: "Pairing", unless_longer: bool = False) -> "Pairing":
+        """In each region where the two disagree, the cheaper one's pairs.
+
+        With `unless_longer`, the other's, wherever they make for no more edits.
+        """
         forward, backward = list(self.forward), list(self.backward)
         for olds, news in self._disagreements(other):
-            if other._of_region(olds, news) < self._of_region(olds, news):
+            if (
+                other._length(olds, news) <= self._length(olds, news)
+                if unless_longer
+                else other._of_region(olds, news) < self._of_region(olds, news)
+            ):
                 for a in olds:
                     forward[a] = other.forward[a]
                 for b in news:
@@ -71,6 +78,12 @@ class Pairing:
         if forward == self.forward:
             return self
         return other if forward == other.forward else Pairing(self.old, self.new, forward, backward)
+
+    def _length(self, olds: set[int], news: set[int]) -> int:
+        """New values do not count: a fresh layer's zeros equal an old one's by mere chance."""
+        # Nor does reading an added step, which is part of that step's change.
+        changes = sum(int(self.costs[a][0]) for a in olds)
+        return changes + sum(self.backward[b] == NONE for b in news)
 
     def _of_region(self, olds: set[int], news: set[int]) -> Cost:
         return _total(

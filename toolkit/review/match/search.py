@@ -45,6 +45,8 @@ class SearchOptions:
     """Look past steps that may have been added or removed."""
     cautious: bool = True
     """Do so before believing that one operation has replaced another."""
+    allows: Callable[[int, int], bool] | None = None
+    """Make only the pairs that this accepts."""
 
 
 class Matcher:
@@ -140,6 +142,8 @@ class Matcher:
             return
         mine, theirs = self.old.steps[a], self.new.steps[b]
         if mine.role != theirs.role and {mine.role, theirs.role} != {"call", "variable"}:
+            return
+        if self._options.allows and not self._options.allows(a, b):
             return
         self._proposals += 1
         heappush(self._heap, (-self._rank(a, b), self._proposals, a, b))

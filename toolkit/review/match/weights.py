@@ -11,7 +11,8 @@ from nnefkit.nnef.facts import Array
 from nnefkit.nnef.files.tensor_file import Weight
 
 _FEWEST_ITEMS, _SAMPLED = 8, 128
-_LEAST_CORRELATION = 0.9
+# Chance gives a full sample a correlation of about 0.1, and a short one far more.
+_LEAST_CORRELATION, _LEAST_IN_FULL_SAMPLE = 0.9, 0.55
 # A tensor is compared with those about as far into the text, which keeps the work linear.
 _BLOCK = 256
 
@@ -44,12 +45,13 @@ def match_by_values(old: Sequence[Stored], new: Sequence[Stored]) -> dict[Stored
 
 def _likest(old: Array, new: Array) -> Iterator[tuple[float, int, int]]:
     """For each old sample that is like some new one: their correlation, and both their places."""
+    least = _LEAST_IN_FULL_SAMPLE if old.shape[1] == _SAMPLED else _LEAST_CORRELATION
     for start in range(0, len(old), _BLOCK):
         middle = start * len(new) // len(old)
         first = max(middle - _BLOCK, 0)
         correlations = old[start : start + _BLOCK] @ new[first : middle + 2 * _BLOCK].T
         for row, column in enumerate(correlations.argmax(axis=1).tolist()):
-            if correlations[row, column] >= _LEAST_CORRELATION:
+            if correlations[row, column] >= least:
                 yield float(correlations[row, column]), start + row, first + column
 
 
