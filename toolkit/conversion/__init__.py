@@ -6,7 +6,10 @@ unless the target's parser would refuse or misread it.
 
 from collections.abc import Mapping
 
-from nnefkit.conversion.storage import file_fixes, inlined_files
+from attrs import evolve
+
+from nnefkit.conversion.portability import file_changes, fitting_submodels
+from nnefkit.conversion.storage import inlined_files
 from nnefkit.conversion.targets import READERS, converted
 from nnefkit.grammar.edits import apply_edits
 from nnefkit.grammar.errors import Error
@@ -20,7 +23,10 @@ from nnefkit.nnef.text_model import TextModel
 
 
 def convert_graph(graph: Graph, dialect: Dialect) -> Graph:
-    """A graph in the dialect that its own tool computes alike. Raises where there is none."""
+    """A graph in the dialect that its own tool computes alike. Raises where there is none.
+
+    Submodels are inlined, since only their files tell whether the tool would read them alike.
+    """
     return converted(graph, dialect)[0]
 
 
@@ -29,7 +35,8 @@ def to_dialect(text: TextModel, graph: Graph, dialect: Dialect) -> TextModel:
     if text.index.links.libraries:
         text = standalone(text)
         graph = elaborate(text).valid_graph()
-    written = write_for_target(text, graph, convert_graph(graph, dialect))
+    new, _ = converted(graph, dialect, submodels=fitting_submodels(text, graph, dialect))
+    written = write_for_target(text, graph, new)
     elaborate(written).valid_graph()  # a text that does not load must never be saved
     return written
 
@@ -44,11 +51,13 @@ def write_for_target(
     written = write(
         text, old, new, lambda s: not reader.incompatibility(s), fragments, comments=True
     )
-    changes = dict[str, str | None].fromkeys(inlined_files(written, old, new))
+    if gone := inlined_files(written, old, new):
+        written = evolve(written, files=written.files.changed(dict.fromkeys(gone)))
+    changes = {}
     if edits := [fix.edit for fix in READERS[dialect](written, new).fixes()]:
         changes[GRAPH] = apply_edits(written.document.source.text, edits)
-    for path, reason, content in file_fixes(written, new, dialect):
-        if content is None and path not in changes:
+    for path, reason, content in file_changes(written, new, dialect):
+        if content is None:
             raise Error(reason, "conversion", path=written.files.display(path))
         changes[path] = content
     if not changes:

@@ -1,20 +1,16 @@
 """Labels and tensor files, in the forms that a target finds and reads."""
 
 import re
-from collections.abc import Iterator
 from typing import Any
 
 from attrs import evolve
 
 from nnefkit.conversion.converter import Converter, rule
-from nnefkit.grammar.edits import Edit, apply_edits
-from nnefkit.grammar.errors import Error
-from nnefkit.grammar.literals import spell_string
-from nnefkit.grammar.source import BYTE_ORDER_MARK
 from nnefkit.nnef.blobs import Blob
 from nnefkit.nnef.dialect import KHRONOS, TRACT, Dialect
 from nnefkit.nnef.facts import BOOL, FLOAT32, INT32, Array, DType
-from nnefkit.nnef.files import QUANT, inner_path, label_path, loose_name, tensor_file
+from nnefkit.nnef.files import GRAPH, QUANT, inner_path, label_path, loose_name, tensor_file
+from nnefkit.nnef.files.archives import ARCHIVE_SUFFIXES
 from nnefkit.nnef.files.tensor_file import Weight
 from nnefkit.nnef.graph import Graph
 from nnefkit.nnef.text_model import TextModel
@@ -26,6 +22,7 @@ from nnefkit.registry.tract_core.submodel import Submodel
 
 _UNFINDABLE = {TRACT: re.compile(r"(\A|/)\."), KHRONOS: re.compile(r"""['"]""")}
 _MINOR_VERSION_OFFSET = 3
+_ARCHIVE_ENDS = tuple(f".nnef{suffix}" for suffix in ARCHIVE_SUFFIXES)
 
 
 def _is_found(label: str, weight: Weight, target: Dialect) -> bool:
@@ -115,51 +112,29 @@ def file_for_khronos(g: Converter, op: Variable) -> Tensor | None:
     return _stored_again(g, op, items.astype(khronos_type(g, items)))
 
 
-def file_fixes(
-    model: TextModel, graph: Graph, target: Dialect
-) -> Iterator[tuple[str, str, str | None]]:
-    """Each other file that tract fails on: its path, the reason, and any text that fixes it."""
-    if target is not TRACT:
-        return
-    if document := model.quantization:
-        text = document.source.text
-        edits = [Edit(0, 1, "")] if text.startswith(BYTE_ORDER_MARK) else []
-        for name in (entry.name for entry in document.entries):
-            if not text.startswith(('"', 'i"'), name.start):
-                edits.append(Edit(name.start, name.end, spell_string(name.name, '"')))
-        if edits:
-            reason = "tract reads neither a byte order mark nor a name without double quotes"
-            yield QUANT, reason, apply_edits(text, edits)
-    used = _used_files(model, graph)
-    for path, blob in model.files.blobs.items():
-        is_loaded = path.endswith(".dat") and not _UNFINDABLE[TRACT].search(path)
-        if is_loaded and path not in used and not _loads_in_tract(blob):
-            yield path, "tract fails on this tensor file though nothing uses it; remove it", None
+def submodel_labels(graph: Graph) -> set[str]:
+    return {node.op.label for node in graph.own_nodes() if isinstance(node.op, Submodel)}
 
 
 def inlined_files(model: TextModel, old: Graph, new: Graph) -> list[str]:
     """The files of the submodels that a conversion has inlined. tract would still load them."""
     before, after = (
-        {
-            inner_path(n.op.label, "submodel")
-            for n in graph.all_nodes()
-            if isinstance(n.op, Submodel)
-        }
-        for graph in (old, new)
+        {inner_path(label, "submodel") for label in submodel_labels(graph)} for graph in (old, new)
     )
-    prefixes = tuple(f"{folder}{end}" for folder in before - after for end in ("/", ".nnef."))
-    used = _used_files(model, new) if prefixes else set()
-    return [path for path in model.files.blobs if path.startswith(prefixes) and path not in used]
+    going, staying = (
+        tuple(f"{folder}{end}" for folder in folders for end in ("/", *_ARCHIVE_ENDS))
+        for folders in (before - after, after)
+    )
+    used = used_files(model, new) if going else set()
+    return [
+        path
+        for path in model.files.blobs
+        if path.startswith(going) and not path.startswith(staying) and path not in used
+        if path.endswith((GRAPH, QUANT, ".dat", *_ARCHIVE_ENDS))
+    ]
 
 
-def _used_files(model: TextModel, graph: Graph) -> set[str | None]:
-    labels = [label for node in graph.all_nodes() for label in graph.library.stored(node.op)]
-    return set(map(model.files.tensor_path, labels))
-
-
-def _loads_in_tract(blob: Blob) -> bool:
-    try:
-        weight = Weight.open(blob)
-    except Error:
-        return False
-    return tract_reads(weight) or weight.bits == 8 * weight.dtype.itemsize
+def used_files(model: TextModel, graph: Graph) -> set[str]:
+    """The tensor files that the model's own text reads."""
+    labels = [label for node in graph.own_nodes() for label in graph.library.stored(node.op)]
+    return set(filter(None, map(model.files.tensor_path, labels)))

@@ -81,6 +81,11 @@ def _interface_refusals(graph: Graph) -> list[Outcome]:
         seen.add(tensor)
     if not graph.inputs and graph.outputs:
         found.append(refusal(graph.outputs[0], "Khronos's NNEF has no graph without inputs"))
+    if not graph.outputs:
+        reason = "Khronos's NNEF has no graph without outputs"
+        if not graph.inputs:
+            raise Error(reason, "conversion")
+        found.append(refusal(graph.inputs[0], reason))
     return found
 
 

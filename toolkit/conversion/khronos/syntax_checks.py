@@ -69,6 +69,8 @@ class KhronosReader(Reader):
             yield Incompatibility(
                 "in Khronos's NNEF, tensors come before attributes", fragment.name
             )
+        for reason, place in _heading_errors(fragment):
+            yield Incompatibility(f"Khronos's parser {reason}", place, even_unused=True)
 
     def fixes(self) -> Iterator[TextFix]:
         yield from super().fixes()
@@ -191,6 +193,41 @@ class KhronosReader(Reader):
         return None
 
 
+def _heading_errors(fragment: syntax.Fragment) -> Iterator[tuple[str, syntax.Syntax]]:
+    parameters = (*fragment.parameters, *fragment.results)
+    types = [part for parameter in parameters for part in _types_in(parameter.type)]
+    if not fragment.parameters or not fragment.results:
+        yield "needs a parameter and a result in each fragment", fragment.name
+    if any(part.kind == "?" for part in types) != bool(fragment.generic):
+        yield (
+            "needs <?> after the name of a fragment whose types have '?', and no other",
+            fragment.name,
+        )
+    if len({parameter.name.name for parameter in parameters}) < len(parameters):
+        yield "needs a name of its own for each parameter and result", fragment.name
+    groups = [[result.type for result in fragment.results]]
+    for group in groups + [part.items for part in types if part.kind == "tuple"]:
+        if len({any(part.kind == "tensor" for part in _types_in(item)) for item in group}) > 1:
+            yield "takes no tensor beside an attribute in a tuple, or among results", group[0]
+    for part in (part for result in fragment.results for part in _types_in(result.type)):
+        if part.kind == "tensor" and not part.items:
+            yield "needs the type of a result's items", part
+    for default in (parameter.default for parameter in parameters):
+        if default and not all(map(_is_plain_literal, syntax.walk(default))):
+            yield "takes only a literal as a default", default
+
+
+def _types_in(root: syntax.TypeSpec) -> list[syntax.TypeSpec]:
+    return [part for part in syntax.walk(root) if isinstance(part, syntax.TypeSpec)]
+
+
+def _is_plain_literal(node: syntax.Syntax) -> bool:
+    if isinstance(node, syntax.Unary):
+        is_close = node.operator == "-" and node.operand.start == node.start + 1
+        return is_close and isinstance(node.operand, syntax.Number)
+    return isinstance(node, _LITERALS | syntax.Sequence)
+
+
 def _may_be_a_name(value: syntax.Syntax) -> bool:
     if isinstance(value, syntax.Conditional):
         return _may_be_a_name(value.then) or _may_be_a_name(value.otherwise)
@@ -234,12 +271,10 @@ def _swallowing_signs(root: syntax.Syntax) -> Iterator[Incompatibility]:
 
 def _is_flat(value: syntax.Syntax) -> bool:
     """Whether a right side is one call on names and literals, which needs no extension."""
-
-    def is_plain(node: syntax.Syntax) -> bool:
-        if isinstance(node, syntax.Unary):
-            return isinstance(node.operand, syntax.Number) and node.operand.start == node.start + 1
-        return isinstance(node, _LITERALS | syntax.Name | syntax.Sequence | syntax.Argument)
-
     if not isinstance(value, syntax.Call) or value.callee.name in syntax.BUILT_INS:
         return False
-    return all(is_plain(node) for argument in value.arguments for node in syntax.walk(argument))
+    return all(
+        _is_plain_literal(node) or isinstance(node, syntax.Name)
+        for argument in value.arguments
+        for node in syntax.walk(argument.value)
+    )

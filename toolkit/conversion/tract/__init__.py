@@ -1,14 +1,19 @@
 """From either dialect to what tract itself loads and computes alike."""
 
+from collections.abc import Collection
+
 from attrs import evolve
 
 from nnefkit.conversion import storage
 from nnefkit.conversion.common import retag
 from nnefkit.conversion.converter import Converter
 from nnefkit.conversion.tract import (
+    broadcasts,
+    entries,
     operations,
     optimizer_bugs,
     sampling,
+    scans,
     submodels,
     tract_operations,
     types,
@@ -23,13 +28,14 @@ RULES = [
     types.dimension_output,
     *(evolve(rule, purpose=operations.LACKS) for rule in expand_rnn.RULES),
     *(storage.label, storage.file_for_tract, storage.codes_for_tract),
-    submodels.inline,
+    *scans.RULES,
     *tract_operations.RULES,
     *sampling.RULES,
     *windows.RULES,
     *operations.RULES,
     *optimizer_bugs.RULES,
     *types.RULES,
+    broadcasts.anchor,
     retag,
 ]
 _INPUT_ORDER = "tract takes the inputs in the order of their statements, not of the graph's heading"
@@ -39,9 +45,23 @@ class _ToTract(Converter):
     target = TRACT
 
 
-def convert(graph: Graph, tolerant: bool) -> tuple[Graph, list[Outcome]]:
-    converter = _ToTract(graph, RULES, graph.library.in_dialect(TRACT), tolerant=tolerant)
-    ordered, moved = with_inputs_in_order(converter.run())
+def convert(
+    graph: Graph, tolerant: bool, fitting: Collection[str] = ()
+) -> tuple[Graph, list[Outcome]]:
+    """`fitting` holds the labels of the submodels that tract finds and reads as they are.
+
+    The labels and operations that a pass adds may clash with what it left, so it may be repeated.
+    """
+    kept, spelt_out = set(fitting) - submodels.clashing(graph), entries.clashing(graph)
+    while True:
+        rules = [submodels.inlining(kept), entries.spelling_out(spelt_out), *RULES]
+        converter = _ToTract(graph, rules, graph.library.in_dialect(TRACT), tolerant=tolerant)
+        result = converter.run()
+        labels, names = submodels.clashing(result) & kept, entries.clashing(result) - spelt_out
+        if not labels and not names:
+            break
+        kept, spelt_out = kept - labels, spelt_out | names
+    ordered, moved = with_inputs_in_order(result)
     return ordered, converter.changes + [
         Outcome.at(node, "input-order", purpose=_INPUT_ORDER) for node in moved
     ]

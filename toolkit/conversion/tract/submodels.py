@@ -1,33 +1,42 @@
 """A submodel that tract would refuse or compute differently is inlined, and converted in place."""
 
+from collections.abc import Collection
+
 from nnefkit.conversion.common import inlined
 from nnefkit.conversion.converter import Converter, rule
-from nnefkit.conversion.tract.syntax_checks import TractReader
-from nnefkit.grammar.parser import parse
-from nnefkit.nnef.files import Files
-from nnefkit.nnef.graph import Graph
-from nnefkit.nnef.text_model import TextModel
+from nnefkit.nnef.files import label_path
+from nnefkit.nnef.graph import Graph, Node
+from nnefkit.nnef.rewriting import Rule
 from nnefkit.nnef.values import Tensor
 from nnefkit.registry.tract_core.submodel import Submodel
 
 
-def _is_misread(body: Graph) -> bool:
-    span = next((node.origin.span for node in body.nodes if node.origin.span), None)
-    if span is None:
-        return False
-    reader = TractReader(TextModel(parse(span.source), Files("", {}), body.library), body)
-    incompatibilities = [
-        *map(reader.incompatibility, reader.top.statements),
-        *reader.fragment_incompatibilities.values(),
-    ]
-    return any(reader.fixes()) or any(found and found.certain for found in incompatibilities)
+def inlining(kept: Collection[str]) -> Rule:
+    """The rule that inlines every submodel but those with the labels `kept`."""
+
+    @rule("inline-submodel", Submodel, purpose="tract would refuse or misread the submodel")
+    def inline(g: Converter, op: Submodel, inputs: list[Tensor]) -> list[Tensor] | None:
+        return None if op.label in kept else inlined(g, op.body, inputs, op.label)
+
+    return inline
 
 
-@rule("inline-submodel", Submodel, purpose="tract would refuse or misread the submodel")
-def inline(g: Converter, op: Submodel, inputs: list[Tensor]) -> list[Tensor] | None:
-    trial = g.for_body(op.body)
-    trial.run()
-    in_order = [node.output for node in op.body.nodes if node.op.is_input] == list(op.body.inputs)
-    if in_order and not trial.changes and not _is_misread(op.body):
-        return None
-    return inlined(g, op.body, inputs, op.label)
+def clashing(graph: Graph) -> set[str]:
+    """The labels of the submodels that the graph around them keeps tract from running."""
+    nodes = graph.own_nodes()
+    paths = [label_path(label) for node in nodes for label in graph.library.stored(node.op)]
+    return {
+        node.op.label
+        for node in nodes
+        if isinstance(node.op, Submodel)
+        if _is_given_other_types(node) or any(path.startswith(node.op.label) for path in paths)
+    }
+
+
+def _is_given_other_types(node: Node) -> bool:
+    assert isinstance(node.op, Submodel)
+    return any(
+        (a.fact.dtype, a.fact.quantization, a.fact.tdim, a.fact.shape)
+        != (b.fact.dtype, b.fact.quantization, b.fact.tdim, b.fact.shape)
+        for a, b in zip(node.inputs, node.op.body.inputs, strict=True)
+    )

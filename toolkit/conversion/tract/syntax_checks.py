@@ -2,12 +2,19 @@
 
 import re
 from collections.abc import Iterator
+from functools import cached_property
 
 from nnefkit.conversion.text_checks import Incompatibility, Owner, Reader, TextFix
 from nnefkit.grammar import syntax
-from nnefkit.grammar.edits import Edit, removal
+from nnefkit.grammar.edits import Edit, line_end, removal
 from nnefkit.grammar.literals import spell_string
-from nnefkit.nnef.dialect import REGISTRY_EXTENSION, TRACT, TRACT_CORE, TRACT_PREFIX
+from nnefkit.nnef.assertions import parse_assertion
+from nnefkit.nnef.dialect import (
+    ASSERT_EXTENSION,
+    REGISTRY_EXTENSION,
+    TRACT,
+    TRACT_CORE,
+)
 from nnefkit.nnef.dumper.statements import MISREAD_BY_TRACT
 from nnefkit.registry.declaration import Row
 
@@ -26,6 +33,8 @@ FRAGMENT_PARTS = (
     *("sqrt", "box", "avg_pool", "max_pool_with_index", "conv", "deconv", "matmul", "sum_reduce"),
     *("mean_reduce", "local_mean_normalization", "local_variance_normalization"),
 )
+_REGISTRIES = (TRACT_CORE, "tract_onnx", "tract_pulse", "tract_extra", "tract_transformers")
+_PLAIN_ASSERTION = re.compile(r"(?:[^:]*:)?(?:[\w.]++(?!\s*\()|/\s*[1-9]|[-+*()<=>\s])*+", re.ASCII)
 _MIXED = "tract does not mix integers and scalars here"
 _ODD_BLANK = re.compile(r"""[\f\v]|#[^\r\n]*|"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'""")
 
@@ -36,6 +45,11 @@ class TractReader(Reader):
     def to_statement(self, statement: syntax.Assignment, owner: Owner) -> Iterator[Incompatibility]:
         if error := self._assignment(statement, owner):
             yield Incompatibility(error, statement)
+        if owner.fragment and self._takes_no_entries(owner.fragment):
+            for name in syntax.names_in(statement.target):
+                if name.name in self._entries:
+                    reason = f"tract would apply the entry '{name.name}' of graph.quant here too"
+                    yield Incompatibility(reason, name)
         if _depth(statement.value) > DEEPEST_BRACKETS:
             yield Incompatibility("tract takes very long to parse brackets this deep", statement)
         for node in syntax.walk(statement.value):
@@ -67,13 +81,41 @@ class TractReader(Reader):
     def fixes(self) -> Iterator[TextFix]:
         yield from super().fixes()
         for line in self.document.extensions:
-            if line.name == REGISTRY_EXTENSION and not line.rest.startswith(TRACT_PREFIX):
+            if line.name == REGISTRY_EXTENSION and line.rest not in _REGISTRIES:
                 edit = removal(self.text, line.start, line.end)
                 yield TextFix(f"tract has no registry {line.rest}", edit)
+            elif line.name == ASSERT_EXTENSION and not _PLAIN_ASSERTION.fullmatch(line.rest):
+                edit = Edit(line.start, line.end, self._plain_assertion(line))
+                yield TextFix(
+                    "tract fails on a function or a symbolic divisor in an assertion", edit
+                )
         if "\f" in self.text or "\v" in self.text:
             for blank in _ODD_BLANK.finditer(self.text):
                 if blank[0] in "\f\v":
                     yield TextFix("tract refuses this kind of blank", Edit(*blank.span(), " "))
+
+    def _plain_assertion(self, line: syntax.Extension) -> str:
+        """The same claim in simpler terms, or else as a comment. tract enforces none anyway."""
+        claim = str(parse_assertion(line.rest, self.document.span(line)))
+        text = f"extension {ASSERT_EXTENSION} {' '.join(claim.split())};"
+        if _PLAIN_ASSERTION.fullmatch(claim):
+            return text
+        ends_line = self.text.startswith(("\r", "\n"), line_end(self.text, line.end))
+        return f"# {text}" if ends_line else f"# {text}{self.document.source.newline}"
+
+    @cached_property
+    def _entries(self) -> set[str]:
+        document = None if self.changes_dialect else self.model.quantization
+        return {entry.name.name for entry in document.entries} if document else set()
+
+    def _takes_no_entries(self, fragment: syntax.Fragment) -> bool:
+        """To nnefkit, entries reach into a scan's body but into no fragment that is called."""
+        is_body = (
+            any(found.owner is fragment for found in self.index.quantized_resolutions)
+            if self._entries
+            else False
+        )
+        return not is_body or fragment.name.name in self.document.callees
 
     def _is_literal(self, part: syntax.Syntax, whole: syntax.Syntax | None) -> bool:
         if isinstance(part, syntax.Sequence):
@@ -168,7 +210,10 @@ class TractReader(Reader):
         is_by_position = isinstance(self.model.library.find(name), Row) and in_order
         if is_by_position and given[: len(in_order)] != in_order:
             return f"tract binds the operands of {name} by position, whatever they are called"
-        if name == "nearest_upsample" and TRACT_CORE not in self.index.registries:
+        if (
+            name in ("nearest_upsample", "multilinear_upsample")
+            and TRACT_CORE not in self.index.registries
+        ):
             return f"tract has {name} only in the registry {TRACT_CORE}"
         for key, argument in signature.arguments_in(call).items():
             parameter = signature.by_name[key]

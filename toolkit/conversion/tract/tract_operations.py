@@ -9,7 +9,6 @@ from nnefkit.conversion.converter import Converter, rule
 from nnefkit.nnef.operation import Operation
 from nnefkit.nnef.values import Tensor
 from nnefkit.registry.tract_core.indexing import GatherNd, ScatterNd
-from nnefkit.registry.tract_core.scan import Scan
 
 old_matmul = rule("core-matmul", "tract_core_matmul", purpose="tract gives {op} a wrong shape")(
     expanded
@@ -42,12 +41,4 @@ def negative_rows(
     return g.apply(op, input, g.constant(np.where(rows < 0, rows + extents, rows)), *others)
 
 
-@rule("scan", Scan)
-def scan(g: Converter, op: Scan, inputs: list[Tensor]) -> None:
-    if any(output.step < -1 and not output.last for output in op.outputs):
-        raise g.refusal("tract misplaces an output that is joined backward in chunks")
-    if any(isinstance(node.op, Scan) for node in op.body.nodes):
-        raise g.refusal("tract miscomputes a scan inside a scan")
-
-
-RULES = [old_matmul, reverse_lookup, attention_mask, negative_rows, scan]
+RULES = [old_matmul, reverse_lookup, attention_mask, negative_rows]

@@ -4,8 +4,6 @@ from typing import Any
 
 from nnefkit.conversion.common import with_explicit_casts
 from nnefkit.conversion.converter import Converter, rule
-from nnefkit.nnef import dims
-from nnefkit.nnef.dialect import TRACT
 from nnefkit.nnef.facts import BOOL, FLOAT32, INT64
 from nnefkit.nnef.graph import map_operands
 from nnefkit.nnef.operation import Literal, Operation
@@ -16,7 +14,6 @@ from nnefkit.registry.standard.convolution import Filtering
 from nnefkit.registry.standard.joining import Stack
 from nnefkit.registry.standard.products import MatMul
 from nnefkit.registry.standard.reductions import MaxReduce, MinReduce
-from nnefkit.registry.standard.slicing import Slice
 from nnefkit.registry.standard.unary import SQR
 from nnefkit.registry.tract_core.types import TypedCast
 
@@ -101,28 +98,7 @@ def _is_in_blocks(g: Converter, tensor: Tensor) -> bool:
     return any(weight.block_format for weight in stored)
 
 
-@rule("anchor-broadcast", Binary, Select)
-def anchor_broadcast(g: Converter, op: Operation, *operands: Tensor) -> Tensor | None:
-    """Where two unequal symbolic extents meet, tract keeps both and nnefkit picks one.
-
-    A flattened text has its later shapes in nnefkit's terms, so a whole slice tells tract of them.
-    """
-    shapes, result = [tensor.fact.shape for tensor in operands], g.node.output.fact.shape
-    axes = tuple(
-        axis
-        for axis, extent in enumerate(result)
-        if len(met := {shape[axis] for shape in shapes if axis < len(shape)} - {1}) > 1
-        and extent in met - {dims.UNKNOWN}
-    )
-    ends = tuple(result[axis] for axis in axes)
-    whole = Slice(dialect=TRACT, axes=axes, begin=(0,) * len(axes), end=ends)
-    readers = g.source.consumers[g.visited.output] if op is g.visited.op else []
-    if not axes or [reader.op for reader in readers] == [whole] or not g.spells_out_symbols:
-        return None
-    return g.keep(whole, [g.keep(op, operands).output]).output
-
-
 RULES = [
     *(literal, dimension_operand, integer_square, integer_product, ordered_logicals),
-    *(mixed_types, anchor_broadcast),
+    mixed_types,
 ]
