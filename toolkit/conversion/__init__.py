@@ -11,6 +11,7 @@ from attrs import evolve
 from nnefkit.conversion.portability import file_changes, fitting_submodels
 from nnefkit.conversion.storage import inlined_files
 from nnefkit.conversion.targets import READERS, converted
+from nnefkit.conversion.tract.broadcasts import anchored
 from nnefkit.grammar.edits import apply_edits
 from nnefkit.grammar.errors import Error
 from nnefkit.nnef.deserializer.model import elaborate
@@ -39,6 +40,11 @@ def to_dialect(text: TextModel, graph: Graph, dialect: Dialect) -> TextModel:
     written = write_for_target(text, graph, new)
     elaborate(written).valid_graph()  # a text that does not load must never be saved
     return written
+
+
+def flattened(text: TextModel, graph: Graph) -> TextModel:
+    """The model with every statement printed anew, such that tract still loads it if it did."""
+    return write(text, graph, anchored(graph), lambda statement: False)
 
 
 def write_for_target(

@@ -79,6 +79,10 @@ class Converter(Rewriter):
             if isinstance(node.op, Reshape) and node.op.symbols()
         )
 
+    @cached_property
+    def input_symbols(self) -> set[str]:
+        return dims.symbols_in(dim for tensor in self.source.inputs for dim in tensor.fact.shape)
+
     def is_shared(self, tensor: Tensor) -> bool:
         """Whether a new tensor stands for one of the source's that several nodes read."""
         old = self.source.tensors.get(tensor.name)

@@ -33,23 +33,15 @@ class Tract:
 class Khronos:
     """A model in Khronos's interpreter, which expands the `lowered` fragments."""
 
-    def __init__(self, folder: str, lowered: list[str], updates: bool) -> None:
-        self.folder, self.lowered, self.updates = folder, lowered, updates
-        self._open()
+    def __init__(self, folder: str, lowered: list[str]) -> None:
+        self.session = import_module("nnef").Session(folder, lowered=lowered)
 
     def run(self, inputs: list[Any], fresh: bool) -> list[Any]:
-        if fresh and self.updates and self.has_run:  # only loading again undoes `update`
-            self.close()
-            self._open()
-        self.has_run = True
+        """It keeps no state: its `update` only passes the value on."""
         return list(self.session(*inputs))
 
     def close(self) -> None:
         self.session.__exit__(None, None, None)
-
-    def _open(self) -> None:
-        self.session = import_module("nnef").Session(self.folder, lowered=self.lowered)
-        self.has_run = False
 
 
 class Server:

@@ -35,8 +35,7 @@ _RANKED = FilterAttributes | Pool | Transpose | Pad | Tile | Slice
 
 
 def load(text: TextModel, graph: Graph, lowered: Iterable[str] = LOWERED) -> RemoteModel:
-    updates = any(node.op.assigns for node in graph.nodes)
-    return _remote(text, lowered, updates=updates).loaded()
+    return _remote(text, lowered).loaded()
 
 
 def parse(text: TextModel) -> None:
@@ -69,10 +68,10 @@ def _missing_form(node: Node) -> str | None:
     return None
 
 
-def _remote(text: TextModel, lowered: Iterable[str], **options: bool) -> RemoteModel:
+def _remote(text: TextModel, lowered: Iterable[str]) -> RemoteModel:
     import_extra("nnef", "verify", "running a model in Khronos's interpreter")
     names = [*lowered, *text.index.fragments]
-    return RemoteModel("khronos", "Khronos's interpreter", text.files, lowered=names, **options)
+    return RemoteModel("khronos", "Khronos's interpreter", text.files, lowered=names)
 
 
-ENGINE = Engine("khronos", load, KHRONOS, lacks, parse)
+ENGINE = Engine("khronos", load, KHRONOS, lacks, parse, keeps_state=False)

@@ -10,6 +10,7 @@ from nnefkit.arrays.random import DEFAULT_EXTENT, random_inputs
 from nnefkit.grammar.errors import Error, Note
 from nnefkit.interpreter.inputs import read_symbols
 from nnefkit.nnef import dims
+from nnefkit.nnef.assertions import Assertion
 from nnefkit.nnef.deserializer.model import properties
 from nnefkit.nnef.facts import Array
 from nnefkit.nnef.graph import Graph, needed_nodes
@@ -27,12 +28,26 @@ def made_up(graph: Graph, seed: int, least: Mapping[str, int] | None = None) -> 
     """Random inputs, in shapes that suit the model's assertions and operations."""
     names = sorted(dims.symbols_in(dim for tensor in graph.inputs for dim in tensor.fact.shape))
     needed = evolve(graph, nodes=needed_nodes(graph.nodes, graph.inputs + graph.outputs))
-    for symbols in _choices(names, least or {}):
-        with suppress(Error):
-            bind(needed, symbols)
-            return random_inputs(graph, seed, symbols)
+    # tract runs a model that lists scenarios only within one of them.
+    scenarios = dict.fromkeys(claim.scenario for claim in graph.assertions if claim.scenario)
+    for scenario in (*reversed(scenarios), ""):
+        claims = [evolve(c, scenario="") for c in graph.assertions if c.scenario in ("", scenario)]
+        fixed = dict(filter(None, map(_solution, claims)))
+        for symbols in _choices(names, least or {}):
+            with suppress(Error):
+                bind(evolve(needed, assertions=tuple(claims)), symbols | fixed)
+                return random_inputs(graph, seed, symbols | fixed)
     message = f"no usual value of {', '.join(names)} suits the model, so inputs cannot be made up"
     raise Error(message, "symbol", notes=[Note("give inputs with --inputs")])
+
+
+def _solution(claim: Assertion) -> tuple[str, int] | None:
+    """The symbol and its value, for a claim that allows just one."""
+    difference = claim.left - claim.right
+    if claim.relation != "==" or not isinstance(difference, dims.Symbolic):
+        return None
+    solution = dims.solve(difference, 0)
+    return (solution[0], solution[1]) if solution and solution[1] is not None else None
 
 
 def _choices(names: Sequence[str], least: Mapping[str, int]) -> Iterator[dict[str, int]]:

@@ -71,6 +71,10 @@ def verify(
     else:
         for inputs in given or [made_up(source, seed)]:
             verifier.check(source, text, graph, [inputs])
+        updates = [node for node in graph.nodes if node.op.assigns][:1]
+        verifier.note_unchecked(
+            dict.fromkeys(updates, "the runtime keeps no updated variable, so only a first run was compared")
+        )
     return verifier.found
 
 
@@ -97,7 +101,7 @@ class _Verifier:
             needed = needed_nodes(graph.nodes, graph.outputs)
             own = _stacked(_in_numpy(graph, graph.outputs, calls)[delay:])
             self._require_same(own, expected, "nnefkit", lambda name: None)
-            self._note_unchecked({node: missing[node] for node in needed if node in missing})
+            self.note_unchecked({node: missing[node] for node in needed if node in missing})
             if not (rest := without_nodes(text, graph, missing)):
                 return
             ends = [graph.tensors[t.name] for t in (*rest[1].inputs, *rest[1].outputs)]
@@ -190,7 +194,7 @@ class _Verifier:
                     return name, verdict
         return None
 
-    def _note_unchecked(self, missing: Mapping[Node, str]) -> None:
+    def note_unchecked(self, missing: Mapping[Node, str]) -> None:
         for node, reason in missing.items():
             name = next((t.name for t in node.outputs if t.given), node.output.name)
             tensor = self.source.tensors.get(name)

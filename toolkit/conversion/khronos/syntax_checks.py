@@ -5,10 +5,12 @@ from collections.abc import Iterator
 from functools import cached_property
 
 from nnefkit.conversion.khronos import is_valid_name
+from nnefkit.conversion.khronos.static_types import type_errors
 from nnefkit.conversion.text_checks import Incompatibility, Owner, Reader, TextFix
 from nnefkit.grammar import syntax
 from nnefkit.grammar.edits import Edit, add_extensions, removal
 from nnefkit.nnef.dialect import EXPRESSIONS_EXTENSION, FRAGMENTS_EXTENSION, KHRONOS
+from nnefkit.nnef.index import Owner as Definition
 from nnefkit.registry.standard import REGISTRY as STANDARD
 
 _LITERALS = syntax.Number | syntax.String | syntax.Logical
@@ -42,6 +44,8 @@ class KhronosReader(Reader):
                     "Khronos's parser may refuse or misread this", node, certain=False
                 )
 
+        yield from self._type_errors.get(statement.start, ())
+
     def to_fragment(self, fragment: syntax.Fragment) -> Iterator[Incompatibility]:
         name, library = fragment.name.name, self.model.library
         if self._first_places[name] != fragment.start:
@@ -71,6 +75,11 @@ class KhronosReader(Reader):
             )
         for reason, place in _heading_errors(fragment):
             yield Incompatibility(f"Khronos's parser {reason}", place, even_unused=True)
+        for parameter in fragment.parameters:
+            if self.text.startswith(">=", parameter.type.end - 1):
+                reason = "Khronos's parser takes this '>=' for an operator; it needs a blank"
+                yield Incompatibility(reason, parameter, even_unused=True)
+        yield from self._type_errors.get(fragment.start, ())
 
     def fixes(self) -> Iterator[TextFix]:
         yield from super().fixes()
@@ -114,6 +123,16 @@ class KhronosReader(Reader):
 
     def _is_standard(self, name: str) -> bool:
         return name in STANDARD.operations and name not in _TRACTS
+
+    @cached_property
+    def _type_errors(self) -> dict[int, list[Incompatibility]]:
+        """By the start of the statement or the fragment. Other text is read anew by `Rereading`."""
+        found: dict[int, list[Incompatibility]] = {}
+        owners: list[Definition] = [*self.document.fragments, *filter(None, [self.document.graph])]
+        for owner in () if self.changes_dialect else owners:
+            for statement, error in type_errors(self.index, owner):
+                found.setdefault((statement or owner).start, []).append(error)
+        return found
 
     @cached_property
     def _outputs(self) -> set[str]:
@@ -213,7 +232,10 @@ def _heading_errors(fragment: syntax.Fragment) -> Iterator[tuple[str, syntax.Syn
         if part.kind == "tensor" and not part.items:
             yield "needs the type of a result's items", part
     for default in (parameter.default for parameter in parameters):
-        if default and not all(map(_is_plain_literal, syntax.walk(default))):
+        parts = syntax.walk(default) if default else ()
+        if default and not all(
+            _is_plain_literal(p) or isinstance(p, syntax.Parenthesized) for p in parts
+        ):
             yield "takes only a literal as a default", default
 
 

@@ -7,7 +7,7 @@ from nnefkit.conversion.tract.entries import names_without_entry
 from nnefkit.conversion.tract.layout import key_of
 from nnefkit.grammar.edits import Edit, apply_edits, removal
 from nnefkit.grammar.errors import Error
-from nnefkit.grammar.literals import spell_string
+from nnefkit.grammar.literals import PLAIN_NAME, spell_name, spell_string
 from nnefkit.grammar.source import BYTE_ORDER_MARK
 from nnefkit.nnef.blobs import Blob
 from nnefkit.nnef.dumper.statements import dump_entries
@@ -46,9 +46,13 @@ def _entry_edits(model: TextModel, graph: Graph) -> Iterator[tuple[Edit, str]]:
         if name.name in stray:
             reason = f"would apply the unused entry '{name.name}' inside an operation"
             yield removal(text, entry.start, entry.end), reason
-        elif not text.startswith(('"', 'i"'), name.start):
-            edit = Edit(name.start, name.end, spell_string(name.name, '"'))
-            yield edit, "reads no name without double quotes"
+        elif not text.startswith(('i"', quoted := _quoted(name.name)), name.start):
+            reason = 'reads a name only as "name", or as i"name" if it is no plain one'
+            yield Edit(name.start, name.end, quoted), reason
+
+
+def _quoted(name: str) -> str:
+    return spell_string(name, '"') if PLAIN_NAME.match(name) else spell_name(name)
 
 
 def _loads_in_tract(blob: Blob) -> bool:

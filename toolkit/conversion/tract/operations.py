@@ -3,6 +3,8 @@
 from itertools import accumulate
 from typing import Any
 
+import numpy as np
+
 from nnefkit.conversion.common import (
     expanded,
     padded_by_index,
@@ -15,6 +17,7 @@ from nnefkit.conversion.converter import Converter, rule
 from nnefkit.nnef import dims
 from nnefkit.nnef.dialect import TRACT
 from nnefkit.nnef.dims import Dim
+from nnefkit.nnef.facts import BOOL, FLOAT32, convert
 from nnefkit.nnef.operation import Operation
 from nnefkit.nnef.values import Tensor
 from nnefkit.registry import emit
@@ -157,6 +160,27 @@ def pad_replicate(g: Converter, op: Pad, input: Tensor) -> Tensor | None:
     return g.apply(op.changed(border="replicated"), input) if op.border == "replicate" else None
 
 
+@rule("pad-value", Pad, purpose="tract takes the value of pad as a float32, and pads no logicals")
+def pad_value(g: Converter, op: Pad, input: Tensor) -> Tensor | None:
+    dtype = input.fact.dtype
+    if dtype == BOOL:
+        return emit.cast(g, g.apply(op, emit.cast(g, input, FLOAT32)), BOOL)
+    if op.border != "constant" or dtype.kind not in "iu":
+        return None
+    value = convert(np.array(op.value), dtype)
+    if value == convert(np.array(op.value, FLOAT32), dtype):
+        return None
+    item = g.constant(value.reshape((1,) * input.fact.rank))
+    for axis, amounts in enumerate(op.padding):
+        fact = input.fact
+        before, after = (
+            [emit.broadcast_to(g, item, fact.with_extent(axis, amount).shape)] if amount else []
+            for amount in amounts
+        )
+        input = emit.concat(g, [*before, input, *after], axis)
+    return input
+
+
 @rule("reshape-to-rank-0", Reshape, purpose="tract refuses an empty 'shape'")
 def empty_shape(g: Converter, op: Reshape, input: Tensor) -> Tensor | None:
     if op.shape:
@@ -174,5 +198,5 @@ def ascending_axes(g: Converter, op: Reduction, input: Tensor) -> Tensor | None:
 RULES = [
     *(foreign, absent_compound, troubled_compound, stable_softplus, elu, reciprocal),
     *(constant, update, cast, gather, split, slice_meaning, slice_bounds),
-    *(pad_crop, pad_mirror, pad_replicate, empty_shape, ascending_axes),
+    *(pad_crop, pad_mirror, pad_replicate, pad_value, empty_shape, ascending_axes),
 ]

@@ -80,7 +80,7 @@ def desample(g: Converter, op: Desample, input: Tensor, index: Tensor) -> Tensor
 
 @rule("multilinear-upsample", MultilinearUpsample, purpose="tract has no {op} in this form")
 def multilinear_upsample(g: Converter, op: MultilinearUpsample, input: Tensor) -> Tensor | None:
-    if op.border == "replicate" and input.fact.dtype == FLOAT32 and dims.concrete(input.fact.shape):
+    if op.border == "replicate" and input.fact.dtype == FLOAT32:
         return None
     for axis, factor in enumerate(op.steps):
         if factor > 1:

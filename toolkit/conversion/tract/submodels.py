@@ -25,12 +25,17 @@ def clashing(graph: Graph) -> set[str]:
     """The labels of the submodels that the graph around them keeps tract from running."""
     nodes = graph.own_nodes()
     paths = [label_path(label) for node in nodes for label in graph.library.stored(node.op)]
-    return {
-        node.op.label
-        for node in nodes
-        if isinstance(node.op, Submodel)
-        if _is_given_other_types(node) or any(path.startswith(node.op.label) for path in paths)
-    }
+    # tract calls the node by its label, and any other after a name that it was assigned to.
+    found, names = set(), set[str]()
+    for node in nodes:
+        if isinstance(node.op, Submodel):
+            label = node.op.label
+            is_taken = label in names or label.startswith(tuple(f"{name}_" for name in names))
+            if is_taken or _is_given_other_types(node) or any(p.startswith(label) for p in paths):
+                found.add(label)
+            names.add(label)
+        names.update(tensor.name for tensor in node.outputs if tensor.name)
+    return found
 
 
 def _is_given_other_types(node: Node) -> bool:

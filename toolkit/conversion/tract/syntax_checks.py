@@ -33,8 +33,10 @@ FRAGMENT_PARTS = (
     *("sqrt", "box", "avg_pool", "max_pool_with_index", "conv", "deconv", "matmul", "sum_reduce"),
     *("mean_reduce", "local_mean_normalization", "local_variance_normalization"),
 )
-_REGISTRIES = (TRACT_CORE, "tract_onnx", "tract_pulse", "tract_extra", "tract_transformers")
-_PLAIN_ASSERTION = re.compile(r"(?:[^:]*:)?(?:[\w.]++(?!\s*\()|/\s*[1-9]|[-+*()<=>\s])*+", re.ASCII)
+_REGISTRIES = [f"tract_{n}" for n in ("nnef", "core", "onnx", "pulse", "extra", "transformers")]
+_PLAIN_ASSERTION = re.compile(
+    r"(?:[^:]*:)?(?:broadcast\(|,|[\w.]++(?!\s*\()|/\s*[1-9]|[-+*()<=>\s])*+", re.ASCII
+)
 _MIXED = "tract does not mix integers and scalars here"
 _ODD_BLANK = re.compile(r"""[\f\v]|#[^\r\n]*|"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'""")
 
@@ -50,6 +52,12 @@ class TractReader(Reader):
                 if name.name in self._entries:
                     reason = f"tract would apply the entry '{name.name}' of graph.quant here too"
                     yield Incompatibility(reason, name)
+        if not owner.fragment and isinstance(statement.value, syntax.Name):
+            names = [statement.value, *syntax.names_in(statement.target)]
+            tensors = filter(None, (self.graph.tensors.get(name.name) for name in names))
+            if names[-1].name in self._entries and len({t.fact.dtype for t in tensors}) > 1:
+                reason = "tract needs a call here, since the entry of graph.quant changes the type"
+                yield Incompatibility(reason, statement)
         if _depth(statement.value) > DEEPEST_BRACKETS:
             yield Incompatibility("tract takes very long to parse brackets this deep", statement)
         for node in syntax.walk(statement.value):
@@ -87,7 +95,7 @@ class TractReader(Reader):
             elif line.name == ASSERT_EXTENSION and not _PLAIN_ASSERTION.fullmatch(line.rest):
                 edit = Edit(line.start, line.end, self._plain_assertion(line))
                 yield TextFix(
-                    "tract fails on a function or a symbolic divisor in an assertion", edit
+                    "tract fails on an assertion with min, max, floor or such a divisor", edit
                 )
         if "\f" in self.text or "\v" in self.text:
             for blank in _ODD_BLANK.finditer(self.text):

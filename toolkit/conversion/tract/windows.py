@@ -54,12 +54,29 @@ def conv_border(g: Converter, op: Conv, input: Tensor, filter: Tensor, bias: Ten
     return g.apply(op.changed(**_unpadded(windows[2:])), input, filter, bias)
 
 
-@rule("conv-groups", Conv, purpose="tract refuses groups = 0 with a channel multiplier")
-def conv_groups(g: Converter, op: Conv, input: Tensor, filter: Tensor, bias: Tensor) -> Any:
+@rule("qconv-border", QuantizedConv, purpose=_BORDER)
+def qconv_border(g: Converter, op: QuantizedConv, input: Tensor, *others: Tensor) -> Any:
+    """A constant border stays with the convolution, which alone knows the code for 0."""
+    windows = op.windows(input.fact, others[0].fact)
+    if op.border != "constant":
+        input = emit.pad(g, input, amounts_of(windows), op.border)
+        return g.apply(op.changed(**_unpadded(windows[2:])), input, *others)
+    if not _crops(windows):
+        return None
+    amounts = [g.fixed(pair) for pair in amounts_of(windows)]
+    input = emit.pad(g, input, [(min(before, 0), min(after, 0)) for before, after in amounts])
+    padding = tuple((max(before, 0), max(after, 0)) for before, after in amounts[2:])
+    return g.apply(op.changed(padding=padding), input, *others)
+
+
+@rule(
+    "conv-groups", Conv, QuantizedConv, purpose="tract refuses groups = 0 with a channel multiplier"
+)
+def conv_groups(g: Converter, op: Conv, input: Tensor, filter: Tensor, *others: Tensor) -> Any:
     if op.groups or filter.fact.shape[0] == input.fact.shape[1]:
         return None
     (groups,) = g.fixed([input.fact.shape[1]])
-    return g.apply(op.changed(groups=groups), input, filter, bias)
+    return g.apply(op.changed(groups=groups), input, filter, *others)
 
 
 @rule("qconv-geometry", QuantizedConv, purpose="tract has no default stride or dilation for {op}")
@@ -231,6 +248,7 @@ RULES = [
     *(
         without_spatial_axes,
         conv_border,
+        qconv_border,
         conv_groups,
         qconv_geometry,
         deconv_filter,
