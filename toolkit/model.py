@@ -150,8 +150,10 @@ class Model:
     @deep_recursion
     def flatten(self) -> "Model":
         """The model with its fragments inlined and every statement written by a dumper."""
+        from nnefkit.conversion import flattened  # slow to import
+
         model = self._standalone()
-        return Model(write(model.text, model.graph, model.graph, lambda statement: False))
+        return Model(flattened(model.text, model.graph))
 
     @deep_recursion
     def bind(self, /, **symbols: int) -> "Model":

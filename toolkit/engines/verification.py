@@ -73,7 +73,9 @@ def verify(
             verifier.check(source, text, graph, [inputs])
         updates = [node for node in graph.nodes if node.op.assigns][:1]
         verifier.note_unchecked(
-            dict.fromkeys(updates, "the runtime keeps no updated variable, so only a first run was compared")
+            dict.fromkeys(
+                updates, "the runtime keeps no updated variable, so only a first run was compared"
+            )
         )
     return verifier.found
 
