@@ -10,7 +10,7 @@ from nnefkit.grammar.errors import Error, require
 from nnefkit.nnef import dims
 from nnefkit.nnef.builder import Builder, Names
 from nnefkit.nnef.dims import Dim
-from nnefkit.nnef.facts import HIGHEST_RANK, INT32, INT64, Array, DType, Fact, settled
+from nnefkit.nnef.facts import HIGHEST_RANK, INT32, INT64, Array, DType, Fact, broadcast, settled
 from nnefkit.nnef.graph import Node, Origin, ancestors, as_results, flat, map_operands
 from nnefkit.nnef.library import Library
 from nnefkit.nnef.operation import Measure, Operation
@@ -127,9 +127,8 @@ class GraphBuilder(Builder):
         """Apply an operation with numpy's broadcasting. Numbers take the last tensor's type."""
         dtype = [x for x in operands if isinstance(x, Tensor)][-1].fact.dtype
         tensors = [x if isinstance(x, Tensor) else self.constant(x, dtype) for x in operands]
-        return self.apply(
-            self.operation(op) if isinstance(op, str) else op, *self.aligned(*tensors)
-        )
+        op = self.operation(op) if isinstance(op, str) else op
+        return self.apply(op, *self._with_equal_extents(self.aligned(*tensors)))
 
     def operation(self, name: str) -> Operation:
         """An operation that has no attributes, or has defaults for all."""
@@ -246,6 +245,25 @@ class GraphBuilder(Builder):
         if not options:
             return "it depends on values that only a run computes"
         return f"give {' '.join(options)} (in Python, shapes= and constants=)"
+
+    def _with_equal_extents(self, tensors: list[Tensor]) -> list[Tensor]:
+        """Where `S` meets `2 * ((S + 1) / 2)`, tract must be told that the result has the latter."""
+        shape = broadcast(*(tensor.fact.shape for tensor in tensors))
+        written = {extent for tensor in tensors for extent in tensor.fact.shape} - {dims.UNKNOWN}
+
+        def stretched(tensor: Tensor) -> Tensor:
+            pairs = zip(tensor.fact.shape, shape, strict=False)
+            new = tuple(
+                b if isinstance(a, dims.Symbolic) and b in written and not isinstance(b, int) else a
+                for a, b in pairs
+            )
+            return (
+                tensor
+                if new == tensor.fact.shape or dims.UNKNOWN in new
+                else self.broadcast_to(tensor, new)
+            )
+
+        return list(map(stretched, tensors))
 
     def _constant(self, fact: Fact, label: str | None = None) -> Tensor:
         tensor = Tensor("", fact)

@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from functools import partial
 
 import numpy as np
 
@@ -19,7 +20,9 @@ from nnefkit.onnx.importer import naming
 from nnefkit.onnx.importer.builder import GraphBuilder, Module
 from nnefkit.onnx.importer.rule import unsupported
 from nnefkit.onnx.importer.weights import weight_of
+from nnefkit.registry.declaration import Primitive
 from nnefkit.registry.standard.sources import Copy
+from nnefkit.registry.tract_core.scan import Scan
 from nnefkit.registry.tract_core.types import TypedCast, datum_type_name
 
 LARGEST_LITERAL = 8
@@ -72,10 +75,15 @@ def finish_body(
 
 
 def _parameter_for(g: GraphBuilder, tensor: Tensor) -> Tensor:
-    stem = tensor.name if tensor.given else g.shared.labels.get(tensor, "outer")
-    return Tensor(
-        naming.identifier(stem.rpartition(".")[2]), tensor.fact.with_shape(tensor.fact.shape)
+    is_stored = g.is_constant(tensor)
+    name = (
+        _role(g.shared.labels.get(tensor))
+        if is_stored
+        else tensor.name
+        if tensor.given
+        else "outer"
     )
+    return Tensor(naming.identifier(name), tensor.fact.with_shape(tensor.fact.shape))
 
 
 def _as_result(g: GraphBuilder, tensor: Tensor, name: str) -> Tensor:
@@ -121,12 +129,32 @@ def _is_literal(g: GraphBuilder, tensor: Tensor) -> bool:
         return False
     if value.dtype == object:
         return True
-    is_weight = tensor in g.shared.labels and value.dtype.kind == "f" and value.size > 1
+    label = g.shared.labels.get(tensor)
+    is_weight = label and value.dtype.kind == "f" and (value.size > 1 or _role(label) == "bias")
     if is_weight or not 0 < value.size <= LARGEST_LITERAL:
         return False
     if value.dtype.kind == "f":
         return bool((value.astype(FLOAT32) == value).all() or not value.ndim and np.isnan(value))
     return bool((value <= dims.LARGEST_INTEGER).all() and (value >= -dims.LARGEST_INTEGER).all())
+
+
+def _result_suffixes(node: Node) -> list[str]:
+    """What tells the results of one node apart."""
+    op = node.op
+    if isinstance(op, Scan):
+        return [f"_{op.body.outputs[output.result].name}" for output in op.outputs]
+    if len(node.outputs) > 1 and isinstance(op, Primitive):
+        return [f"_{name}" for name in op.result_names]
+    return [""] * len(node.outputs)
+
+
+def _role(label: str | None) -> str:
+    """What a stored tensor is to its module."""
+    if label is None:
+        return "constant"
+    if found := _ROLE.search(label):
+        return found[1].lower()
+    return found[1] if (found := re.search(r"\.([a-z][a-z_]{2,20})\Z", label)) else "weight"
 
 
 class _Writer(Builder):
@@ -154,19 +182,22 @@ class _Writer(Builder):
 
     def graph(self, name: str) -> tuple[Graph, dict[str, str]]:
         modules = naming.short_names(self._paths.values())
-        counts = Counter(path for node, path in self._paths.items() if node.outputs)
+        last = {path: node for node, path in self._paths.items()}
+        parents = {path[:end] for path in last for end in range(len(path))} | {()}
         openers: dict[Tensor, str] = {}
         layer: naming.Path = ()
         for node in self.source:
             path, start = self._paths[node], len(self.nodes)
             module, op = modules[path], _PREFIX.sub("", node.op.name)
-            self.stem = module if module and counts[path] == 1 else f"{module}_{op}".lstrip("_")
-            if module.endswith(op):
-                self.stem = module
-            node.operands = map_operands(lambda t: self._operand(t, module or op), node.operands)  # noqa: B023
+            # The result of an innermost module takes that module's name.
+            is_result = last[path] is node and path not in parents
+            stem = module if is_result or module.endswith(op) else f"{module}_{op}".lstrip("_")
+            node.operands = map_operands(partial(self._operand, stem=module or op), node.operands)
             self.nodes.append(node)
-            for tensor in node.outputs:
-                tensor.name = tensor.name if tensor.given else self.stem
+            for tensor, suffix in zip(node.outputs, _result_suffixes(node), strict=True):
+                tensor.name = (
+                    tensor.name if tensor.given else (module or op) + suffix if suffix else stem
+                )
             first = next((t for new in self.nodes[start:] for t in new.outputs if t.name), None)
             if first and path and naming.layer_of(path) != layer:
                 layer, whole = naming.layer_of(path), self._full_paths[node]
@@ -188,8 +219,7 @@ class _Writer(Builder):
         if _is_literal(self.g, tensor):
             return self._literal(tensor, value)
         label, step = shared.labels.get(tensor), shared.rearranged.get(tensor)
-        role = _ROLE.search(label or "")
-        name = f"{stem}_{role[1] if role else 'weight' if label else 'constant'}"
+        name = f"{stem}_{_role(label)}"
         is_large = value.size >= SMALLEST_SHARED
         if step and is_large and self._layout_counts[self._initializer_of(tensor)] > 1:
             operands = map_operands(lambda operand: self._operand(operand, stem), step.operands)

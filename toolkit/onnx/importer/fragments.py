@@ -6,10 +6,11 @@ from typing import Annotated, ClassVar
 import numpy as np
 
 from nnefkit.grammar.edits import INDENT
-from nnefkit.nnef.facts import FLOAT32, Fact, broadcast, require_axes, require_float
+from nnefkit.nnef.facts import FLOAT32, INT32, Fact, broadcast, require_axes, require_float
 from nnefkit.nnef.graph import Graph
 from nnefkit.registry.annotations import IntegerFact, Of
 from nnefkit.registry.declaration import Primitive, primitive
+from nnefkit.registry.tract_core.quantized import QuantizedEinsum
 from nnefkit.registry.tract_core.types import datum_type
 
 Gain = Annotated[Fact, Of(default=1.0)]
@@ -167,6 +168,29 @@ class DequantizeLinear(Fragment):
 
     def infer(self, codes: IntegerFact, scale: Fact, zero_point: ZeroPoint) -> Fact:
         return Fact(FLOAT32, broadcast(codes.shape, scale.shape, zero_point.shape))
+
+
+@primitive("matmul_integer", "c")
+class MatMulInteger(Fragment):
+    """The product of codes less their zero points, in i32. `expr` is that of the einsum."""
+
+    expr: str
+    body = """
+        a0 = tract_core_cast(a_zero_point, to = 'i32');
+        b0 = tract_core_cast(b_zero_point, to = 'i32');
+        zero = tract_core_cast(0, to = 'i32');
+        c = tract_core_einsum_q(
+            [a, b], expr = expr, acc = 'i32', output = 'i32', bias = zero,
+            a0 = a0, a_scale = 1.0, b0 = b0, b_scale = 1.0, c0 = zero, c_scale = 1.0
+        );
+    """
+
+    def infer(
+        self, a: IntegerFact, b: IntegerFact, a_zero_point: ZeroPoint, b_zero_point: ZeroPoint
+    ) -> IntegerFact:
+        zero, one = Fact(INT32, ()), Fact(FLOAT32, ())
+        einsum = QuantizedEinsum(expr=self.expr, acc="i32", output="i32")
+        return einsum.infer([a, b], zero, a_zero_point, one, b_zero_point, one, zero, one)
 
 
 @primitive("dynamic_quantize_linear", "codes", "scale", "zero_point")

@@ -6,11 +6,15 @@ The nodes before that one stay only if something else reads them.
 from collections.abc import Callable
 from math import isclose
 
+from nnefkit.nnef import dims
+from nnefkit.nnef.graph import Node
 from nnefkit.nnef.patterns import Match, Op, Pattern, either, matches, op
 from nnefkit.nnef.values import Tensor
 from nnefkit.onnx.importer.builder import GraphBuilder
 from nnefkit.onnx.importer.fragments import GeluErf, LayerNorm, RmsNorm
 from nnefkit.onnx.importer.rule import shortest
+from nnefkit.registry import emit
+from nnefkit.registry.standard.shapes import Reshape, Unsqueeze
 from nnefkit.registry.tract_core.activations import GELU_BEND, GELU_SLOPE, GeluApprox, TractSilu
 
 _ROUNDING = 1e-6
@@ -102,9 +106,25 @@ _FUSIONS: list[tuple[Pattern, Callable[[GraphBuilder, Match], Tensor | None]]] =
 ]
 
 
+def _joined_reshapes(g: GraphBuilder, node: Node) -> Tensor | None:
+    first, op = g.producers.get(node.inputs[0]), node.op
+    if first is None or not first.op.is_reshape or dims.UNKNOWN in node.output.fact.shape:
+        return None
+    (x,) = first.inputs
+    if x.fact.shape == node.output.fact.shape:
+        return x
+    if isinstance(op, Unsqueeze) and isinstance(first.op, Unsqueeze):
+        places = [axis for axis in range(node.output.fact.rank) if axis not in op.axes]
+        return emit.unsqueeze(g, x, *sorted([*op.axes, *(places[axis] for axis in first.op.axes)]))
+    is_whole = isinstance(op, Reshape) and op == Reshape(shape=op.shape) and 0 not in op.shape
+    return g.apply(op, x) if is_whole else None
+
+
 def fused(g: GraphBuilder, tensor: Tensor) -> Tensor:
     """The result of one call that computes the same as a tensor's nodes, or else the tensor."""
     node = g.producers.get(tensor)
+    if node and node.op.is_reshape:
+        return _joined_reshapes(g, node) or tensor
     if node is None or node.op.name not in ("add", "mul", "div") or tensor.fact.dtype != "float32":
         return tensor
     for pattern, build in _FUSIONS:

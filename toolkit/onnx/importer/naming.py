@@ -87,7 +87,12 @@ def short_names(paths: Iterable[Path]) -> dict[Path, str]:
 
 
 def _abbreviated(path: Path, count: int) -> str:
-    kept = [*filter(_NUMBERED.match, path[:-count]), *path[-count:]]
+    path = tuple(part for part in path if part != "self")
+    outer = path[:-count]
+    kept = [
+        *(filter(_NUMBERED.match, outer) if any(map(_NUMBERED.match, path)) else outer[:1]),
+        *path[-count:],
+    ]
     words = (re.sub(r"(?<=\D)\.(?=\d)", "", part) for part, _ in groupby(kept))
     snake = re.sub(r"(?<=[a-z])(?=[A-Z][a-z])", "_", "_".join(words)).lower()
     return identifier(snake) if path else ""

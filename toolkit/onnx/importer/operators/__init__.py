@@ -2,6 +2,7 @@
 
 from nnefkit.onnx.importer.operators import (
     activations,
+    contrib,
     control_flow,
     elementwise,
     generators,
@@ -12,13 +13,27 @@ from nnefkit.onnx.importer.operators import (
     quantization,
     recurrent,
     reductions,
+    regions,
     resizing,
+    sequences,
+    signals,
     slicing,
     windows,
 )
 
 _FAMILIES = (
-    *(activations, control_flow, elementwise, generators, indexing, layout, normalizations),
-    *(products, quantization, recurrent, reductions, resizing, slicing, windows),
+    *(activations, contrib, control_flow, elementwise, generators, indexing, layout),
+    *(
+        normalizations,
+        products,
+        quantization,
+        recurrent,
+        reductions,
+        regions,
+        resizing,
+        sequences,
+        signals,
+    ),
+    *(slicing, windows),
 )
 RULES = {(rule.domain, rule.op_type): rule for family in _FAMILIES for rule in family.RULES}

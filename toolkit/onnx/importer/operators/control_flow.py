@@ -56,10 +56,22 @@ def _truth(condition: Tensor) -> bool | None:
     return None if value is None or value.dtype == object else bool(value.item())
 
 
-@RULES.add("Scan", "`tract_core_scan`; from opset 9")
-def scan_(g: GraphBuilder, node: OnnxNode, *inputs: Tensor) -> Sequence[Tensor]:
-    if node.opset < 9:
-        raise unsupported("the form of opset 8, with a batch axis, is not supported")
+@RULES.add("Scan", "`tract_core_scan`")
+def scan_(g: GraphBuilder, node: OnnxNode, *inputs: Any) -> Sequence[Tensor]:
+    if node.opset >= 9:
+        return _scan(g, node, inputs)
+    # In opset 8 every tensor has a batch axis, and each item of the batch is a scan of its own.
+    lengths, *batched = inputs
+    if lengths:
+        raise unsupported("'sequence_lens' is not supported")
+    outer = ScanBuilder(g, "batch_step")
+    items = [emit.squeeze(outer.body, outer.scanned("item", x), 0) for x in batched]
+    for result in _scan(outer.body, node, items):
+        outer.collect("result", emit.unsqueeze(outer.body, result, 0))
+    return outer.finish([])
+
+
+def _scan(g: GraphBuilder, node: OnnxNode, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
     graph, scan = node["body"], ScanBuilder(g, "scan_step")
     count, names = len(inputs) - node["num_scan_inputs"], [port.name for port in graph.input]
     parameters = [scan.state(name, x) for name, x in zip(names, inputs[:count], strict=False)]
@@ -79,6 +91,7 @@ def scan_(g: GraphBuilder, node: OnnxNode, *inputs: Tensor) -> Sequence[Tensor]:
 
 def _axis_and_step(node: OnnxNode, side: str, index: int, rank: int) -> tuple[int, int]:
     axes, directions = node.get(f"scan_{side}_axes"), node.get(f"scan_{side}_directions")
+    directions = node.get("directions") if node.opset < 9 and side == "input" else directions
     return positive_axis(axes[index] if axes else 0, rank), -1 if directions and directions[
         index
     ] else 1

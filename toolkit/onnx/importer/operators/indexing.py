@@ -67,22 +67,13 @@ def gather_nd(g: GraphBuilder, node: OnnxNode, x: Tensor, indices: Tensor) -> Te
 
 
 @RULES.add("Scatter ScatterElements", "`tract_core_scatter_elements`")
-def scatter_elements(
-    g: GraphBuilder, node: OnnxNode, x: Tensor, indices: Tensor, updates: Tensor
-) -> Tensor:
-    reduction = node.choice("reduction", _REDUCTIONS, "none")
-    return g.apply(
-        ScatterElements(axis=node.axis(x.fact.rank), reduction=reduction), x, indices, updates
-    )
-
-
 @RULES.add("ScatterND", "`tract_core_scatter_nd`")
-def scatter_nd(
-    g: GraphBuilder, node: OnnxNode, x: Tensor, indices: Tensor, updates: Tensor
-) -> Tensor:
-    return g.apply(
-        ScatterNd(reduction=node.choice("reduction", _REDUCTIONS, "none")), x, indices, updates
+def scatter(g: GraphBuilder, node: OnnxNode, x: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
+    op = (
+        ScatterNd() if node.op_type == "ScatterND" else ScatterElements(axis=node.axis(x.fact.rank))
     )
+    op = op.changed(reduction=node.choice("reduction", _REDUCTIONS, "none"))
+    return g.apply(op, x, indices, updates)
 
 
 @RULES.add("TensorScatter", "`tract_core_scatter_elements`")

@@ -16,6 +16,7 @@ from nnefkit.onnx.importer.rule import (
     positive_axes,
 )
 from nnefkit.registry import emit
+from nnefkit.registry.standard.joining import Concat
 from nnefkit.registry.standard.shapes import Reshape, Tile
 
 RULES = Rules()
@@ -83,9 +84,22 @@ def concat(g: GraphBuilder, node: OnnxNode, *parts: Tensor) -> Tensor:
     # Runtimes pass over an empty vector, which exporters join to tensors of any rank.
     parts = tuple(part for part in parts if part.fact.shape != (0,)) or parts
     axis = node.axis(parts[0].fact.rank)
-    return emit.concat(
-        g, [part for part in parts if part.fact.shape[axis] != 0] or [parts[0]], axis
-    )
+    kept = [part for part in parts if part.fact.shape[axis] != 0] or [parts[0]]
+    return emit.concat(g, _with_equal_extents(g, kept, axis), axis)
+
+
+def _with_equal_extents(g: GraphBuilder, parts: list[Tensor], axis: int) -> list[Tensor]:
+    """tract joins only extents that it can prove equal, so all parts take the simplest ones."""
+    Concat(axis=axis).infer([part.fact for part in parts])
+    if any(dims.UNKNOWN in part.fact.shape for part in parts):
+        return parts
+    columns = zip(*(part.fact.shape for part in parts), strict=True)
+    common = [
+        min(column, key=lambda n: (not isinstance(n, int), len(str(n)))) for column in columns
+    ]
+    return [
+        g.broadcast_to(x, (*common[:axis], x.fact.shape[axis], *common[axis + 1 :])) for x in parts
+    ]
 
 
 @RULES.add("Expand", "`tract_core_broadcast`")

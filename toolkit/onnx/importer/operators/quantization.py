@@ -14,7 +14,7 @@ from nnefkit.onnx.importer.operators.products import as_matrices
 from nnefkit.onnx.importer.operators.slicing import part
 from nnefkit.onnx.importer.operators.windows import conv_attributes
 from nnefkit.onnx.importer.reading import dtype_of, type_name, widened_dtype
-from nnefkit.onnx.importer.rule import (
+from nnefkit.onnx.importer.rule import positive_axis, (
     OnnxNode,
     Rules,
     unsupported,
@@ -38,7 +38,7 @@ def _per_item(g: GraphBuilder, node: OnnxNode, x: Tensor, parameter: Tensor | No
         return g.tensor(0)
     if dims.volume(parameter.fact.shape) == 1:
         return g.as_index(g.scalar(parameter))
-    axis, block = node.axis(x.fact.rank), node.get("block_size")
+    axis, block = positive_axis(node.get("axis", 1), x.fact.rank), node.get("block_size")
     if not block:
         return emit.unsqueeze(g, parameter, *range(axis), *range(axis + 1, x.fact.rank))
     shape = g.shape(parameter)
@@ -90,42 +90,38 @@ def dynamic_quantize_linear(g: GraphBuilder, node: OnnxNode, x: Tensor) -> Seque
     return g.apply_all(fragments.DynamicQuantizeLinear(axes=tuple(range(x.fact.rank))), x)
 
 
-def _parameter(g: GraphBuilder, tensor: Tensor | None, default: float) -> Tensor:
-    """A zero point or a scale for tract: a scalar where all items are equal, i32 or f32."""
+def _compact(g: GraphBuilder, tensor: Tensor | None, default: float) -> Tensor:
+    """A zero point or a scale: a scalar where all its items are equal."""
     if tensor is None:
         return g.tensor(default)
     value = tensor.fact.value
     if value is not None and value.size and (value == value.flat[0]).all():
         return g.tensor(value.flat[0].item())
-    tensor = g.scalar(tensor) if dims.volume(tensor.fact.shape) == 1 else tensor
-    return emit.cast(g, tensor, FLOAT32 if tensor.fact.dtype.kind == "f" else INT32)
+    return g.scalar(tensor) if dims.volume(tensor.fact.shape) == 1 else tensor
 
 
 def _parameters(g: GraphBuilder, *pairs: Tensor | None) -> list[Tensor]:
     """Three pairs of a zero point and a scale."""
-    return [
-        _parameter(g, tensor, default) for tensor, default in zip(pairs, (0, 1.0) * 3, strict=True)
-    ]
+    return [_compact(g, x, default) for x, default in zip(pairs, (0, 1.0) * 3, strict=True)]
 
 
-def _product(
-    g: GraphBuilder, a: Tensor, b: Tensor, parameters: list[Tensor], output: str
-) -> Tensor:
-    a, b, lost = as_matrices(g, a, b)
-    batch = ascii_lowercase.translate(dict.fromkeys(map(ord, "kmn")))[: a.fact.rank - 2]
-    terms = [f"{batch}mk", f"{batch}kn", ""]
-    for index, letter in enumerate("mmnnmm"):
-        tensor = parameters[index]
+def _as_tract_takes(g: GraphBuilder, tensor: Tensor) -> Tensor:
+    return emit.cast(g, tensor, FLOAT32 if tensor.fact.dtype.kind == "f" else INT32)
+
+
+def _subscripts(g: GraphBuilder, rank: int, parameters: list[Tensor]) -> tuple[str, list[Tensor]]:
+    """The einsum of a quantized product, and its parameters without their axis of extent 1."""
+    batch = ascii_lowercase.translate(dict.fromkeys(map(ord, "kmn")))[: rank - 2]
+    terms, squeezed = [f"{batch}mk", f"{batch}kn", ""], []
+    for tensor, letter in zip(parameters, "mmnnmm", strict=True):
         if tensor.fact.rank > 1:  # [..., m, 1] or [..., 1, n]
-            parameters[index] = tensor = emit.squeeze(
-                g, tensor, tensor.fact.rank - 1 - (letter == "n")
-            )
+            tensor = emit.squeeze(g, tensor, tensor.fact.rank - (2 if letter == "n" else 1))
         terms.append((batch + letter)[len(batch) + 1 - tensor.fact.rank :])
-    op = QuantizedEinsum(expr=f"{','.join(terms)}->{batch}mn", acc="i32", output=output)
-    return emit.squeeze(g, g.apply(op, [a, b], 0, *parameters), *lost)
+        squeezed.append(tensor)
+    return f"{','.join(terms)}->{batch}mn", squeezed
 
 
-@RULES.add("MatMulInteger", "`tract_core_einsum_q`")
+@RULES.add("MatMulInteger", "the fragment `matmul_integer`")
 def matmul_integer(
     g: GraphBuilder,
     node: OnnxNode,
@@ -134,14 +130,28 @@ def matmul_integer(
     a_zero: Tensor | None = None,
     b_zero: Tensor | None = None,
 ) -> Tensor:
-    return _product(g, a, b, _parameters(g, a_zero, None, b_zero, None, None, None), "i32")
+    a, b, lost = as_matrices(g, a, b)
+    parameters = _parameters(g, a_zero, None, b_zero, None, None, None)
+    expr, (a_zero, _, b_zero, *_) = _subscripts(g, a.fact.rank, parameters)
+    return emit.squeeze(g, g.apply(fragments.MatMulInteger(expr=expr), a, b, a_zero, b_zero), *lost)
 
 
 @RULES.add("QLinearMatMul", "`tract_core_einsum_q`")
 def qlinear_matmul(g: GraphBuilder, node: OnnxNode, *inputs: Tensor) -> Tensor:
     a, a_scale, a_zero, b, b_scale, b_zero, scale, zero = inputs
+    a, b, lost = as_matrices(g, a, b)
     parameters = _parameters(g, a_zero, a_scale, b_zero, b_scale, zero, scale)
-    return _product(g, a, b, parameters, datum_type_name(zero.fact))
+    expr, parameters = _subscripts(g, a.fact.rank, parameters)
+    op = QuantizedEinsum(expr=expr, acc="i32", output=datum_type_name(zero.fact))
+    operands = (_as_tract_takes(g, tensor) for tensor in (g.tensor(0), *parameters))
+    return emit.squeeze(g, g.apply(op, [a, b], *operands), *lost)
+
+
+def _conv(
+    g: GraphBuilder, node: OnnxNode, x: Tensor, w: Tensor, operands: list[Tensor], to: str
+) -> Tensor:
+    op = QuantizedConv(**conv_attributes(g, node, x, w), output_dt=to)
+    return g.apply(op, x, w, *(_as_tract_takes(g, tensor) for tensor in operands))
 
 
 @RULES.add("ConvInteger", "`tract_core_qconv`")
@@ -153,13 +163,13 @@ def conv_integer(
     x_zero: Tensor | None = None,
     w_zero: Tensor | None = None,
 ) -> Tensor:
-    op = QuantizedConv(**conv_attributes(g, node, x, w), output_dt="i32")
-    return g.apply(op, x, w, 0, *_parameters(g, w_zero, None, x_zero, None, None, None))
+    parameters = _parameters(g, w_zero, None, x_zero, None, None, None)
+    return _conv(g, node, x, w, [g.tensor(0), *parameters], "i32")
 
 
 @RULES.add("QLinearConv", "`tract_core_qconv`")
 def qlinear_conv(g: GraphBuilder, node: OnnxNode, *inputs: Tensor) -> Tensor:
     x, x_scale, x_zero, w, w_scale, w_zero, scale, zero, *bias = inputs
-    op = QuantizedConv(**conv_attributes(g, node, x, w), output_dt=datum_type_name(zero.fact))
     parameters = _parameters(g, w_zero, w_scale, x_zero, x_scale, zero, scale)
-    return g.apply(op, x, w, bias[0] if bias else 0, *parameters)
+    operands = [bias[0] if bias else g.tensor(0), *parameters]
+    return _conv(g, node, x, w, operands, datum_type_name(zero.fact))

@@ -50,7 +50,21 @@ def resize_(g: GraphBuilder, node: OnnxNode, x: Tensor, *inputs: Tensor | None) 
         return _to_sizes(g, node, op, x, dict(zip(axes, g.extents(sizes), strict=True)), roi)
     require(scales, "it needs 'scales' or 'sizes'", "missing-argument")
     assert scales is not None
-    return _by_scales(g, op, x, _spread(g, scales, axes, [1] * rank), roi)
+    scales = _spread(g, scales, axes, [1] * rank)
+    if op.coord_transformer in ("align_corners", CROP) and (g.value(scales, "'scales'") % 1).any():
+        # These transforms read the rounded extent, where tract's read the scale.
+        if op.antialias:
+            raise unsupported(f"antialiasing with {op.coord_transformer} needs 'sizes'")
+        extents = map(_scaled, g.shape(x), g.value(scales, "'scales'").tolist())
+        return _to_sizes(g, node, op, x, dict(enumerate(extents)), roi)
+    return _by_scales(g, op, x, scales, roi)
+
+
+def _scaled(extent: Dim, scale: float) -> Dim:
+    if isinstance(extent, int):
+        return int(np.float32(extent) * np.float32(scale))
+    numerator, denominator = scale.as_integer_ratio()
+    return extent * numerator // denominator
 
 
 def _older_resize(g: GraphBuilder, node: OnnxNode, x: Tensor, scales: Any) -> Tensor:

@@ -31,7 +31,8 @@ from nnefkit.registry.tract_core.arrays import DynSlice, Trilu
 from nnefkit.registry.tract_core.indexing import TractGather
 
 RULES = Rules()
-_ENDLESS = 2**31 - 1
+_ENDLESS = 10**9
+"""Exporters write a huge bound for "to the end". This is the least, which tf2onnx uses."""
 _SHORTEST_AXIS = 16
 """A symbolic axis is taken to reach a bound up to this, as in `x[:, :1]`. A run checks that."""
 _BORDERS = {"constant": "constant", "reflect": "reflect", "edge": "replicated", "wrap": "wrap"}
@@ -68,12 +69,8 @@ def _slice(g: GraphBuilder, x: Tensor, axis: int, begin: Dim, end: Dim, step: in
     if step > 0:
         low, high = _position(begin, extent, 0), _position(end, extent, 0)
     else:  # tract takes the range upward, then walks it from its end.
-        low, high = (
-            _position(end, extent, 1),
-            dims.maximum(_position(begin, extent, 1), dims.minimum(extent, 1))
-            if isinstance(extent, int)
-            else _position(begin, extent, 1),
-        )
+        low, high = _position(end, extent, 1), _position(begin, extent, 1)
+        high = dims.minimum(extent, 1) if high == 0 else high
     if dims.at_least(low, high):
         low = high = 0
     return part(g, x, axis, low, high, step)
@@ -81,7 +78,7 @@ def _slice(g: GraphBuilder, x: Tensor, axis: int, begin: Dim, end: Dim, step: in
 
 def _position(bound: Dim, extent: Dim, offset: int) -> Dim:
     """A bound counted from the start, plus an offset, within the axis."""
-    if isinstance(bound, int) and abs(bound) >= _ENDLESS - 1:
+    if isinstance(bound, int) and abs(bound) >= _ENDLESS:
         return extent if bound > 0 else 0
     position = bound + offset + (extent if dims.negative(bound) else 0)
     if isinstance(bound, int) and abs(bound) > _SHORTEST_AXIS:
@@ -157,7 +154,10 @@ def pad(
     require(len(amounts) == 2 * len(padded), f"'pads' needs {2 * len(padded)} items")
     padding: list[tuple[Dim, Dim]] = [(0, 0)] * rank
     for axis, before, after in zip(padded, amounts, amounts[len(padded) :], strict=False):
-        first, last = (-amount if dims.negative(amount) else 0 for amount in (before, after))
+        # A negative amount crops first, so that the border repeats only what is left.
+        first, last = (
+            -n if dims.negative(n) and border != "constant" else 0 for n in (before, after)
+        )
         x = part(g, x, axis, first, g.shape(x)[axis] - last)
         padding[axis] = before + first, after + last
     if border == "wrap":

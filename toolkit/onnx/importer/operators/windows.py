@@ -37,7 +37,7 @@ _AUTO_PADS = {name: name for name in ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOW
 }
 
 
-def _written_windows(node: OnnxNode, size: Sequence[int]) -> list[Window]:
+def written_windows(node: OnnxNode, size: Sequence[int]) -> list[Window]:
     """The windows on the spatial axes, with the padding of `pads`."""
     rank, is_valid = len(size), node.get("auto_pad") == "VALID"
     pads = [0] * 2 * rank if is_valid else node.get("pads") or [0] * 2 * rank
@@ -57,7 +57,7 @@ def _halves(total: Dim, mode: str) -> dict[str, Any]:
 def _windows(g: GraphBuilder, node: OnnxNode, x: Tensor, size: Sequence[int]) -> list[Window]:
     """Where the padding depends on a symbol, they are `automatic`."""
     require(x.fact.rank == len(size) + 2, f"a window of {len(size)} axes does not suit {x.fact}")
-    mode, windows = node.choice("auto_pad", _AUTO_PADS), _written_windows(node, size)
+    mode, windows = node.choice("auto_pad", _AUTO_PADS), written_windows(node, size)
     if not mode.startswith("SAME"):
         return windows
     extents = g.shape(x)[2:]
@@ -72,7 +72,7 @@ def _windows(g: GraphBuilder, node: OnnxNode, x: Tensor, size: Sequence[int]) ->
     return [evolve(window, automatic=True) for window in windows]
 
 
-def _geometry(windows: Sequence[Window]) -> dict[str, Any]:
+def geometry(windows: Sequence[Window]) -> dict[str, Any]:
     """NNEF's attributes, empty where that says the same."""
     strides, dilations = (
         tuple(getattr(w, name) for w in windows) for name in ("stride", "dilation")
@@ -88,7 +88,7 @@ def _geometry(windows: Sequence[Window]) -> dict[str, Any]:
 def conv_attributes(g: GraphBuilder, node: OnnxNode, x: Tensor, w: Tensor) -> dict[str, Any]:
     size = g.fixed(w.fact.shape[2:], "the filter's shape")
     require(node["group"] > 0, "'group' must be positive", "argument")
-    return _geometry(_windows(g, node, x, size)) | {"groups": node["group"]}
+    return geometry(_windows(g, node, x, size)) | {"groups": node["group"]}
 
 
 @RULES.add("Conv", "`conv`")
@@ -105,7 +105,7 @@ def conv_transpose(
     (inputs, outputs, *size), groups = g.fixed(w.fact.shape, "the filter's shape"), node["group"]
     mode, counts = node.choice("auto_pad", _AUTO_PADS), g.shape(x)[2:]
     extras, wanted = node.get("output_padding") or [0] * len(size), node.get("output_shape")
-    windows, extents = _written_windows(node, size), []
+    windows, extents = written_windows(node, size), []
     for axis, (window, count, extra) in enumerate(zip(windows, counts, extras, strict=True)):
         extent = window.reverse_count(count) + extra
         if wanted or mode.startswith("SAME"):
@@ -117,7 +117,7 @@ def conv_transpose(
         extents.append(extent)
     is_implied = extents == list(map(Window.reverse_count, windows, counts))
     op = Deconv(
-        **_geometry(windows),
+        **geometry(windows),
         output_shape=() if is_implied else tuple(extents),
         groups=groups,
         dialect=g.dialect,
@@ -152,7 +152,7 @@ def _pool(windows: Sequence[Window], border: str) -> dict[str, Any]:
     everywhere = [Window(), Window(), *windows]
     is_padded = any(w.automatic or w.before != 0 or w.after != 0 for w in windows)
     size = tuple(window.size for window in everywhere)
-    return _geometry(everywhere) | {"size": size, "border": border if is_padded else "constant"}
+    return geometry(everywhere) | {"size": size, "border": border if is_padded else "constant"}
 
 
 @RULES.add("MaxPool", "`max_pool`, `max_pool_with_index`")
@@ -183,7 +183,7 @@ def _column_major(g: GraphBuilder, index: Tensor, shape: Sequence[Dim]) -> Tenso
 def max_unpool(
     g: GraphBuilder, node: OnnxNode, x: Tensor, indices: Tensor, shape: Tensor | None = None
 ) -> Tensor:
-    windows, old = _written_windows(node, node["kernel_shape"]), g.shape(x)
+    windows, old = written_windows(node, node["kernel_shape"]), g.shape(x)
     new = g.extents(shape) if shape else [*old[:2], *map(Window.reverse_count, windows, old[2:])]
     zeros = g.broadcast_to(g.constant(0, x.fact.dtype), (dims.volume(new),))
     flat = g.apply(
