@@ -114,7 +114,11 @@ class _Job:
             return result.to_text(self.everything, _in_colour())
         if self.form == "html":
             return result.html_view()
-        return result.to_dict() if self.form == "json" else result.to_markdown(self.everything)
+        if self.form == "json":
+            return result.to_dict()
+        if among is None:
+            return result.to_markdown(self.everything)
+        return result.to_markdown(self.everything, range_report.markdown_room(among))
 
     def status(self, result: Diff) -> int:
         if self.tolerance is not None and (run := result.run):

@@ -14,9 +14,8 @@ from nnefkit.grammar.errors import printable
 from nnefkit.model import Model
 from nnefkit.outline.model import Outline
 from nnefkit.outline.tensors import Inferred
-from nnefkit.review.markdown import _cell, _fenced
+from nnefkit.review.markdown import LONGEST_MARKDOWN, _cell, _fenced
 
-LONGEST_MARKDOWN = 65_536
 MOST_PORTS = 12
 _LONGEST_TABLE = LONGEST_MARKDOWN // 4
 _LEAST_ROOM = 4_000
