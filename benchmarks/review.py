@@ -1,6 +1,10 @@
-"""Diffing two ResNet-50 folders, against loading both and hashing their weights."""
+"""Diffing two ResNet-50 folders, against loading both and hashing their weights.
+
+Also how a diff's time and output grow with a model that was edited throughout.
+"""
 
 from collections.abc import Iterator
+from functools import partial
 from hashlib import sha256
 from pathlib import Path
 
@@ -15,6 +19,8 @@ PARAMETERS = 25_610_152
 # What a diff may hold beyond what it needs without weights: the largest tensor, twice.
 LARGEST_PAIR = 2 * 4 * 512 * 512 * 3 * 3
 CASES = {"one weight changed": "edited", "every weight changed": "tuned"}
+FEW_BLOCKS, MANY_BLOCKS = 100, 1000
+MOST_GROWTH = 12
 
 
 class _ResNet:
@@ -91,7 +97,49 @@ def _peak(old: Path, new: Path, status: int) -> int:
     return python("-m", "nnefkit", "diff", old, new, status=status).peak_bytes
 
 
+def _stack(blocks: int, edited: bool) -> nnefkit.Model:
+    """Residual blocks. The edit adds one after every tenth, swaps activations, and retrains."""
+    seeds = [s for n in range(blocks) for s in ([n, blocks + n] if edited and n % 10 == 9 else [n])]
+    noise, x = np.random.default_rng(0), "x"
+    lines, tensors = ["x = external<scalar>(shape = [1, 16]);"], {}
+    for n, seed in enumerate(seeds):
+        weights = np.random.default_rng(seed + 1).normal(0, 0.05, (16, 16))
+        weights += noise.normal(0, 0.001, (16, 16)) if edited else 0
+        tensors[f"blocks.{n}.weight"] = weights.astype(np.float32)
+        lines += [
+            f"w{n} = variable<scalar>(shape = [16, 16], label = 'blocks.{n}.weight');",
+            f"product{n} = linear({x}, w{n});",
+            f"active{n} = {'tanh' if edited else 'relu'}(product{n});",
+            f"sum{n} = add({x}, active{n});",
+        ]
+        x = f"sum{n}"
+    body = "\n".join([*lines, f"y = copy({x});"])
+    return nnefkit.loads(f"version 1.0;\ngraph stack(x) -> (y)\n{{\n{body}\n}}\n", tensors)
+
+
+def _report(old: nnefkit.Model, new: nnefkit.Model) -> str:
+    # Fresh models, since a model keeps what it has worked out.
+    return nnefkit.diff(nnefkit.Model(old.text), nnefkit.Model(new.text)).to_json()
+
+
+def _growth() -> Iterator[Comparison]:
+    pairs = {
+        blocks: (_stack(blocks, False), _stack(blocks, True))
+        for blocks in (FEW_BLOCKS, MANY_BLOCKS)
+    }
+    for blocks, pair in pairs.items():
+        found = nnefkit.diff(*pair)
+        assert (found.counts["added"], len(found.groups)) == (4 * blocks // 10, 3), found
+    few, many = (partial(_report, *pair) for pair in pairs.values())
+    times = in_turns({"few": few, "many": many}, rounds=5)
+    work, against = f"diff {MANY_BLOCKS:,} blocks, all edited", f"{FEW_BLOCKS} blocks"
+    yield Comparison(f"{work}: time", times["many"], against, times["few"], MOST_GROWTH)
+    small, large = (Sample([len(report())], "B") for report in (few, many))
+    yield Comparison(f"{work}: JSON", large, against, small, MOST_GROWTH)
+
+
 def measure() -> Iterator[Comparison]:
+    yield from _growth()
     root = _folders()
     base = root / "base"
     changed = {"edited": 1, "tuned": len(list(base.glob("*.dat")))}

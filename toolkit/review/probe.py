@@ -39,10 +39,16 @@ class Probe:
         self.graph = bind(graph, symbols) if symbols else graph
         self._turns, self._callers = turns, callers
         self._kept: Values = {}
+        self._results: dict[tuple[int, Calls], list[Tensor | None]] = {}
         self._positions = {node: position for position, node in enumerate(self.graph.nodes)}
 
     def results(self, body: Body, index: int, calls: Calls) -> list[Tensor | None]:
         """The tensors of a step, in the call of its body that `calls` leads to."""
+        if (index, calls) not in self._results:
+            self._results[index, calls] = self._find_results(body, index, calls)
+        return self._results[index, calls]
+
+    def _find_results(self, body: Body, index: int, calls: Calls) -> list[Tensor | None]:
         step = body.steps[index]
         if step.role == "output":
             return [self._tensor(body, ref, calls) for ref in step.refs]
