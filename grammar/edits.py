@@ -1,6 +1,7 @@
 """Changes to a text that leave the rest of it as it was."""
 
 import re
+from bisect import bisect_right
 from collections.abc import Collection, Iterable, Sequence
 
 from attrs import frozen
@@ -61,7 +62,9 @@ def line_end(text: str, offset: int) -> int:
 
 def above_comments(document: Document, offset: int) -> int:
     """The start of the comment lines that stand directly above an offset."""
-    for comment in reversed([c for c in document.comments if c.end <= offset]):
+    comments = document.comments
+    for index in reversed(range(bisect_right(comments, offset, key=lambda c: c.end))):
+        comment = comments[index]
         between = document.source.text[comment.end : offset].replace("\r\n", "\n")
         if between.strip() or len(between.strip(" \t")) != 1:
             break

@@ -1,11 +1,13 @@
 """Parses text, and carries on after a syntax error at the next statement."""
 
 from collections.abc import Iterator
+from itertools import takewhile
 from pathlib import PurePath
 from typing import Any
 
 from nnefkit.grammar import syntax
 from nnefkit.grammar.conflicts import conflicts
+from nnefkit.grammar.edits import Edit, apply_edits
 from nnefkit.grammar.errors import Diagnostic, Error, Fix
 from nnefkit.grammar.lalr import END, Automaton
 from nnefkit.grammar.lexer import Token, grammar, tokenize
@@ -61,6 +63,8 @@ def parse_leniently(source: Source) -> tuple[syntax.Document, list[Diagnostic]]:
     document.is_library = may_be_library and bool(document.fragments)
     if foreign := _foreign_version(document):
         return document, [foreign]
+    if provisional := _provisional(document, parser.errors):
+        return document, [provisional]
     errors = parser.errors + list(_misplaced(document, items, complete=not parser.errors))
     errors.sort(key=lambda error: error.span.start if error.span else 0)
     return document, errors[:MOST_ERRORS]
@@ -145,6 +149,27 @@ def _foreign_version(document: syntax.Document) -> Diagnostic | None:
         return None
     message = f"this file declares NNEF {version.spelling}; nnefkit reads NNEF 1.0"
     return Diagnostic("unsupported-version", message, document.span(version))
+
+
+def _provisional(document: syntax.Document, errors: list[Diagnostic]) -> Diagnostic | None:
+    """The drafts of NNEF 1.0 had no semicolons. One error says so, in place of one for each line."""
+    fixes = [error.fix for error in errors if error.fix and error.fix.text == ";"]
+    if len(fixes) < 2:
+        return None
+    source = document.source
+    tokens = [
+        token.value for token in takewhile(lambda t: t.type != END, tokenize(source.text, []))
+    ]
+    if "{" not in tokens or ";" in tokens[tokens.index("{") :]:
+        return None
+    lines = [*filter(None, [document.version]), *document.extensions]
+    bodies = [owner.body for owner in (*document.fragments, document.graph) if owner and owner.body]
+    ends = [part.end for part in (*lines, *(s for body in bodies for s in body.assignments))]
+    edits = [Edit(end, end, ";") for end in ends if source.text[end - 1] != ";"]
+    whole = Span(source, 0, len(source.text))
+    fix = Fix("Add the semicolons", whole, apply_edits(source.text, edits))
+    message = "this is NNEF's provisional syntax, without semicolons; end each statement with ';'"
+    return Diagnostic("syntax", message, fixes[0].span, fix=fix)
 
 
 def _misplaced(

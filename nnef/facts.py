@@ -129,6 +129,9 @@ def aligned(*arrays: Array) -> Sequence[Array]:
 
 def require_axes(axes: Sequence[int], rank: int, name: str = "axes") -> None:
     for axis in axes:
+        if axis < 0:
+            hint = f"; write {axis + rank}" if axis + rank >= 0 else ""
+            raise Error(f"'{name}' names axis {axis}, but axes cannot be negative{hint}", "shape")
         require(0 <= axis < rank, f"'{name}' names axis {axis}, but the rank is {rank}")
     require(len(set(axes)) == len(axes), f"'{name}' repeats an axis: {dims.show(axes)}")
 

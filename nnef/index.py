@@ -4,9 +4,10 @@ from collections import UserString
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 
-from attrs import Factory, define
+from attrs import Factory, define, evolve
 
 from nnefkit.grammar import syntax
+from nnefkit.grammar.edits import above_comments
 from nnefkit.grammar.syntax import Name, Syntax
 from nnefkit.nnef.dialect import REGISTRY_EXTENSION, SYMBOL_EXTENSION
 from nnefkit.nnef.library import Library
@@ -79,7 +80,14 @@ class Index:
         def as_written(default: Syntax) -> UserString:
             return UserString(self.document.span(default).text)
 
-        return {name: signature_of(f, as_written) for name, f in self.declared.items()}
+        signatures = {name: signature_of(f, as_written) for name, f in self.declared.items()}
+        for document in (self.document, *(each.document for each in self.links.libraries)):
+            for fragment in document.fragments if document.is_library else ():
+                if self.declared.get(name := fragment.name.name) == fragment:
+                    signatures[name] = evolve(
+                        signatures[name], doc=_comment_above(document, fragment)
+                    )
+        return signatures
 
     def signature(self, callee: str) -> Signature | None:
         """A fragment with a body hides an operation, and an operation hides a bare declaration."""
@@ -156,6 +164,11 @@ class Index:
             names.add(name := pending.pop())
             pending += callers.pop(name, [])
         return names
+
+
+def _comment_above(document: syntax.Document, fragment: syntax.Fragment) -> str:
+    lines = document.source.text[above_comments(document, fragment.start) : fragment.start]
+    return "\n".join(line.strip().lstrip("#").strip() for line in lines.strip().splitlines())
 
 
 def assigned_names(resolution: Resolution) -> list[Name]:

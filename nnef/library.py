@@ -109,6 +109,9 @@ class Library(Protocol):
 
     def names(self) -> Iterable[str]: ...
 
+    def equivalents(self, name: str) -> tuple[Sequence[str], str]:
+        """For a name that another framework uses: the operations that do its job, and advice."""
+
     def why_unsupported(self, name: str) -> str | None:
         """For an operation of another tool's that is left out on purpose, the reason."""
 

@@ -18,6 +18,7 @@ from nnefkit.nnef.values import Tensor
 from nnefkit.registry import graph_quant
 from nnefkit.registry.declaration import Primitive
 from nnefkit.registry.graph_quant.wrappers import NAME_PREFIX
+from nnefkit.registry.other_names import equivalent_of, plain_name
 from nnefkit.registry.registry import Registry
 from nnefkit.registry.standard import REGISTRY as STANDARD
 from nnefkit.registry.standard.joining import Stack
@@ -88,6 +89,17 @@ class Catalogue:
 
     def names(self) -> Iterable[str]:
         return [name for registry in self.registries() for name in registry.operations]
+
+    def equivalents(self, name: str) -> tuple[Sequence[str], str]:
+        if listed := equivalent_of(name):
+            return listed.operations, listed.advice
+        wanted = plain_name(name)
+        stems = {
+            operation: plain_name(operation.removeprefix(f"{registry.name}_"))
+            for registry in self.registries()
+            for operation in registry.operations
+        }
+        return [operation for operation, stem in stems.items() if stem == wanted], ""
 
     def why_unsupported(self, name: str) -> str | None:
         return next((r.unsupported[name] for r in self.registries() if name in r.unsupported), None)

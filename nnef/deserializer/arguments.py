@@ -5,15 +5,16 @@ Khronos's dialect is as strict as the specification; tract's converts what tract
 
 import re
 from collections.abc import Callable, Sequence
-from itertools import product
+from itertools import product, takewhile
 
 from attrs import define, evolve
 
+from nnefkit.grammar.edits import Edit, apply_edits
 from nnefkit.grammar.errors import Diagnostic, Error, Fix
 from nnefkit.grammar.limits import MOST_ERRORS
 from nnefkit.grammar.source import Span
 from nnefkit.grammar.suggestions import misspelt, nearest, suggesting
-from nnefkit.grammar.syntax import TYPE_NAMES
+from nnefkit.grammar.syntax import TYPE_NAMES, Call, Name
 from nnefkit.nnef import dims
 from nnefkit.nnef.builder import Builder
 from nnefkit.nnef.dialect import Dialect
@@ -53,6 +54,8 @@ def match_arguments(
         report(evolve(error.diagnostic, message=message, severity="warning"))
 
     callee, parameters = signature.name, signature.parameters
+    if len(arguments) > 1 and parameters and parameters[0].type.kind == "array":
+        _refuse_loose_tensors(signature, arguments)
     matched: dict[str, Argument] = {}
     after_named = False
     for position, parameter in enumerate(signature.match([a.name for a in arguments])):
@@ -95,6 +98,26 @@ def match_arguments(
     return matched
 
 
+def _refuse_loose_tensors(signature: Signature, arguments: Sequence[Argument]) -> None:
+    """`concat(a, b, axis = 1)`. Where only the text is checked, the values are its syntax."""
+    first, *rest = signature.parameters
+    loose = list(
+        takewhile(lambda a: not a.name and isinstance(a.value, Tensor | Name | Call), arguments)
+    )
+    if len(loose) < 2 or not first.is_operand or rest and rest[0].is_operand:
+        return
+    is_data = isinstance(loose[1].value, Tensor) and not loose[1].value.fact.constant
+    if not (is_data or not rest or any(argument.name == rest[0].name for argument in arguments)):
+        return  # the second may be the name of an attribute's value
+    start, end = loose[0].span, loose[-1].span
+    span = Span(start.source, start.start, end.end) if start and end else None
+    listed = span.text if span and len(span.text) <= _LONGEST_SHOWN else "a, b"
+    call = f"{signature.name}([{listed}]{', ...' if rest else ''})"
+    message = f"{signature.name} takes its '{first.name}' as one array: write {call}"
+    fix = Fix("Put them in an array", span, f"[{span.text}]") if span else None
+    raise Error(message, "argument", loose[1].span, fix=fix)
+
+
 def _unknown_argument(signature: Signature, name: str, span: Span | None) -> Error:
     message = f"{signature.name} has no parameter '{name}'"
     better = nearest(name, signature.by_name)
@@ -105,14 +128,18 @@ def _unknown_argument(signature: Signature, name: str, span: Span | None) -> Err
 
 def _unnamed_attribute(signature: Signature, position: int, arguments: Sequence[Argument]) -> Error:
     name, span = signature.parameters[position].name, arguments[position].span
-    before = signature.parameters[position - 1]
-    if position and before.type.kind == "array" and type(arguments[position].value) is Tensor:
-        message = f"{signature.name} takes its '{before.name}' as one array: [a, b]"
-        return Error(message, "argument", span)
     message = f"'{name}' of {signature.name} is an attribute, so it must be named: {name} = ..."
     fix = None
     if span and all(argument.name != name for argument in arguments):
-        fix = Fix(f"Add '{name} ='", Span(span.source, span.start, span.start), f"{name} = ")
+        # No positional argument may follow a named one, so those get their names too.
+        pairs = zip(arguments[position:], signature.parameters[position:], strict=False)
+        edits = [
+            Edit(a.span.start - span.start, a.span.start - span.start, f"{parameter.name} = ")
+            for a, parameter in pairs
+            if a.span and a.name is None
+        ]
+        place = Span(span.source, span.start, span.start + edits[-1].start)
+        fix = Fix(f"Add '{name} ='", place, apply_edits(place.text, edits))
     return Error(message, "argument", span, fix=fix)
 
 

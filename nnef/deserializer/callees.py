@@ -4,9 +4,9 @@ from collections.abc import Callable
 
 from nnefkit.grammar import syntax
 from nnefkit.grammar.edits import extension_fix
-from nnefkit.grammar.errors import Diagnostic, Error
+from nnefkit.grammar.errors import Diagnostic, Error, Note
 from nnefkit.grammar.source import Span
-from nnefkit.grammar.suggestions import misspelt
+from nnefkit.grammar.suggestions import misspelt, nearest, suggesting
 from nnefkit.nnef.builder import Builder
 from nnefkit.nnef.deserializer.arguments import Coercion, not_a_type
 from nnefkit.nnef.deserializer.expressions import Poisoned
@@ -32,14 +32,14 @@ class CalleeTable:
         self._signatures: dict[str, Signature] = {}
         self._operations: dict[str, Definition] = {}
 
-    def operation(self, name: str, written: syntax.Syntax | None = None) -> Definition:
+    def operation(self, name: str, written: syntax.Call | None = None) -> Definition:
         if name in self._operations:
             return self._operations[name]
         if name in self._broken:
             raise Poisoned
-        span, found = self._span(written) if written else None, self.library.find(name)
+        span, found = self._span(written.callee) if written else None, self.library.find(name)
         if found is None:
-            raise self._unknown(name, span)
+            raise self._unknown(name, span, written)
         registry = self.library.registry_of(name)
         if registry not in self.registries:
             # One report is enough: the line that it asks for fixes every such call.
@@ -83,7 +83,7 @@ class CalleeTable:
             if written.default and not parameter.type.holds("?"):
                 coercion.parameter(parameter, parameter.default, self._span(written.default))
 
-    def _unknown(self, name: str, span: Span | None) -> Error:
+    def _unknown(self, name: str, span: Span | None, call: syntax.Call | None) -> Error:
         if reason := self.library.why_unsupported(name):
             return Error(f"{name} is not supported: {reason}", "unsupported", span)
         if name in self.index.declared:
@@ -92,8 +92,38 @@ class CalleeTable:
         for registry, text in self.library.fragment_libraries().items():
             if any(fragment.body and fragment.name.name == name for fragment in text.fragments):
                 return Error(self._missing_extension(name, registry, span))
+        return self._suggestion(name, span, call)
+
+    def _suggestion(self, name: str, span: Span | None, call: syntax.Call | None) -> Error:
+        """Where the operation that is offered does not take the arguments, a note shows its own."""
+        message, code = f"there is no operation '{name}'", "unknown-operation"
+        lacks = self.library.dialect.lacks
+        own = nearest(name, self.fragments)
+        equivalents, advice = self.library.equivalents(name)
+        if equivalents and not (own and self._takes(own, call)):
+            usable = sorted(equivalents, key=lacks)
+            fitting = [each for each in usable if not lacks(each) and self._takes(each, call)]
+            if fitting and not advice:
+                return suggesting(message, code, name, fitting[0], span)
+            signature = self.index.signature(usable[0])
+            dialect = ", in tract's dialect" if lacks(usable[0]) else ""
+            message += f"; use {' or '.join(n for n in usable if lacks(n) == lacks(usable[0]))}"
+            notes = [Note(text) for text in (advice, str(signature or "")) if text]
+            return Error(message + dialect, code, span, notes=notes)
         known = [*self.fragments, *self.library.names(), *syntax.BUILT_INS]
-        return misspelt(f"there is no operation '{name}'", "unknown-operation", name, known, span)
+        better = nearest(name, known)
+        if better is None or self._takes(better, call):
+            return suggesting(message, code, name, better, span)
+        note = Note(f"it takes other arguments: {self.index.signature(better)}")
+        return suggesting(message, code, name, better, span).at(span, [note])
+
+    def _takes(self, callee: str, call: syntax.Call | None) -> bool:
+        signature = self.index.signature(callee)
+        if call is None or signature is None:
+            return True
+        given = signature.arguments_in(call)
+        required = {parameter.name for parameter in signature.parameters if parameter.required}
+        return len(given) == len(call.arguments) and required <= given.keys()
 
     def _missing_extension(self, name: str, registry: str, span: Span | None) -> Diagnostic:
         line = registry_line(registry)

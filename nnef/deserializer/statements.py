@@ -66,9 +66,7 @@ class Evaluator(Expressions):
                 raise Error(f"{name} takes one positional argument", "argument")
             value = self.evaluate(node.arguments[0].value, scope)
             return operators.built_in(name, value, self.budget.spend_items)
-        operation = (
-            None if name in self.fragments else self.callee_table.operation(name, node.callee)
-        )
+        operation = None if name in self.fragments else self.callee_table.operation(name, node)
         was_declaring = self.declaring_symbols
         declaring = was_declaring or bool(operation and operation.is_input)
         arguments = []

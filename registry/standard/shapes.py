@@ -1,6 +1,7 @@
 """Operations that rearrange a tensor's axes."""
 
 from itertools import accumulate
+from math import gcd
 from typing import Any, Self
 
 import numpy as np
@@ -47,6 +48,7 @@ class Reshape(Primitive):
     def reshaped(self, old: Shape) -> Shape:
         start = self.axis_start
         end = len(old) if self.axis_count == -1 else start + self.axis_count
+        require(start >= 0, f"'axis_start' is {start}, but axes cannot be negative")
         if not 0 <= start <= end <= len(old):
             raise Error(f"axis_start and axis_count reach outside the shape {show(old)}", "shape")
         new: list[Dim] = list(self.shape)
@@ -61,11 +63,34 @@ class Reshape(Primitive):
             want = dims.volume(dim for i, dim in enumerate(new) if i not in kept and dim != -1)
         if -1 in new and want != 0:
             new[new.index(-1)] = rest = have // want
-            want = want * rest if isinstance(rest, int) else have
-        if dims.differ(have, want) or -1 in new:
+            want = want * rest if isinstance(rest, int) or _never_divides(want, have) else have
+        if -1 in new or dims.differ(have, want) or _never_equal(have, want):
             message = f"the {have} items of {show(old[start:end])} do not fill {show(self.shape)}"
             raise Error(message, "shape")
         return (*old[:start], *new, *old[end:])
+
+
+def _never_equal(have: Dim, want: Dim) -> bool:
+    """Whether two volumes agree for no value of their symbols, or only if both are empty."""
+    difference = have - want
+    if not isinstance(difference, dims.Symbolic) or not difference.terms:
+        return False
+    if _never_divides(gcd(*(n for term, n in difference.terms.items() if term)), difference):
+        return True
+    # A symbol that is a factor of the volume is at least 1, unless the tensor is empty.
+    symbols = {name: dims.symbol(name) for name in dims.symbols_in([have])}
+    shift = {n: symbol + 1 for n, symbol in symbols.items() if dims.substitute(have, {n: 0}) == 0}
+    shifted = dims.substitute(difference, shift)
+    is_multiple = any(
+        isinstance(ratio := dims.exact_quotient(a, b), int) and ratio > 1
+        for a, b in ((have, want), (want, have))
+    )
+    return is_multiple or bool(dims.at_least(shifted, 1) or dims.at_least(-1, shifted))
+
+
+def _never_divides(divisor: Dim, dim: Dim) -> bool:
+    remainder = dim % divisor if isinstance(divisor, int) else 0
+    return isinstance(remainder, int) and remainder != 0
 
 
 @primitive()
@@ -120,6 +145,8 @@ class Transpose(Primitive):
     def infer(self, input: AnyFact) -> AnyFact:
         count = len(self.axes)
         require(count <= input.rank, f"'axes' has {count} items, but the input is {input}")
+        if min(self.axes, default=0) < 0:
+            require_axes(self.axes, input.rank)
         is_permutation = sorted(self.axes) == list(range(count))
         require(is_permutation, f"'axes' must hold 0 to {count - 1} once each: {show(self.axes)}")
         return input.with_shape(input.shape[axis] for axis in self.order(input.rank))

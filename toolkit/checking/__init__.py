@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from attrs import define, evolve
 
-from nnefkit.checking import extensions, repeats, unreached, unused
+from nnefkit.checking import extensions, repeats, suspicious, unreached, unused
 from nnefkit.grammar import syntax
 from nnefkit.grammar.errors import Diagnostic, Error
 from nnefkit.grammar.limits import building_trees
@@ -101,6 +101,8 @@ def analyse(
         if library.dialect.checks_declarations and target is None and not document.is_library:
             found += extensions.missing(document, resolutions)
         found += unused.warnings(model, elaboration, errors, weights)
+        if "limit" not in errors:
+            found += suspicious.warnings(model, elaboration)
         is_complete = document.graph and all(d.code != "unchecked" for d in found)
         if target and not errors and is_complete:
             found += extensions.libraries(model, target)

@@ -72,7 +72,7 @@ class _Checker(Evaluator):
         elif name in syntax.BUILT_INS:
             return
         else:
-            operation = self.callee_table.operation(name, call.callee)
+            operation = self.callee_table.operation(name, call)
             signature = operation.signature
             if operation.is_input and self.dialect.has_tract_extensions:
                 self.known.update(mention.name for mention in syntax.names_in(call))

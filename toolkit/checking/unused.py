@@ -22,13 +22,17 @@ def warnings(
     model: TextModel, elaboration: Elaboration, errors: Collection[str], weights: bool
 ) -> Iterator[Diagnostic]:
     """`errors` holds the codes of the errors found."""
-    if model.document.graph is None or not _HIDES_USES.isdisjoint(errors):
+    if not _HIDES_USES.isdisjoint(errors):
+        return
+    if model.document.graph is None:  # any fragment of a library may be called
+        for resolution in model.index.resolutions:
+            yield from (*_parameters(model, resolution), *_tensors(model, resolution))
         return
     reached = {id(resolution) for resolution in model.index.used_resolutions}
     for_entries = model.fragments_for_entries()
     for resolution in model.index.resolutions:
         if id(resolution) in reached or resolution.owner.name.name in for_entries:
-            yield from _tensors(model, resolution)
+            yield from (*_parameters(model, resolution), *_tensors(model, resolution))
         else:
             name = resolution.owner.name
             message = f"the fragment '{name.name}' is never called"
@@ -36,6 +40,16 @@ def warnings(
     yield from _entries(model)
     if weights and not errors:
         yield from _tensor_files(model, elaboration)
+
+
+def _parameters(model: TextModel, resolution: Resolution) -> Iterator[Diagnostic]:
+    owner = resolution.owner
+    if isinstance(owner, syntax.Fragment) and owner.body:
+        used = {id(use.definition) for use in (*resolution.uses, *resolution.results)}
+        for name in (parameter.name for parameter in owner.parameters):
+            if id(name) not in used and not name.name.startswith("_"):
+                message = f"{owner.name.name} never reads its parameter '{name.name}'"
+                yield _warning("unused-parameter", message, model.document.span(name))
 
 
 def _tensors(model: TextModel, resolution: Resolution) -> Iterator[Diagnostic]:

@@ -4,7 +4,7 @@ from importlib.util import find_spec
 
 import click
 
-from nnefkit.cli.options import DIALECT, reading_options
+from nnefkit.cli.options import DIALECT, library_option, library_paths, reading_options
 
 
 @click.command("lsp")
@@ -12,8 +12,16 @@ from nnefkit.cli.options import DIALECT, reading_options
 @click.option(
     "--stdio", is_flag=True, expose_value=False, help="The default; some editors pass it."
 )
+@click.option(
+    "--clientProcessId",
+    "client",
+    type=click.IntRange(1, 2**31 - 1),
+    metavar="PID",
+    help="Exit when this process has ended.",
+)
+@library_option
 @reading_options
-def command(target: str | None, dialect: str | None) -> None:
+def command(target: str | None, client: int | None, dialect: str | None) -> int:
     """Serve an editor, over standard input and output.
 
     It needs the extra `lsp`. The folder editors/ has set-ups for VS Code, Neovim and Helix.
@@ -22,4 +30,4 @@ def command(target: str | None, dialect: str | None) -> None:
         raise click.UsageError("the language server needs pygls: install nnefkit's extra 'lsp'")
     from nnefkit.lsp.server import Server
 
-    Server(dialect, target).start_io()
+    return Server(dialect, target, library_paths()).serve(client)

@@ -9,6 +9,7 @@ from nnefkit.grammar.errors import Error
 from nnefkit.grammar.limits import limits
 
 if TYPE_CHECKING:
+    from nnefkit.model import Model
     from nnefkit.registry.registry import Registry
 
 Command = TypeVar("Command", bound=Callable[..., Any])
@@ -100,6 +101,32 @@ def loading() -> dict[str, Any]:
     return {"registries": libraries(), "shapes": shapes, "constants": constants}
 
 
+def weights_options(command: Command) -> Command:
+    """`--weights` and `--allow-unused-weights`, which `load_with_weights` reads."""
+    settings: dict[str, Any] = {"expose_value": False, "callback": _keep}
+    help = "Fill the variables by label from a .safetensors or .npz file, or at random."
+    weights = click.option("--weights", metavar="FILE|random", help=help, **settings)
+    help = "Ignore the arrays of --weights that no variable takes."
+    lenient = click.option("--allow-unused-weights", is_flag=True, help=help, **settings)
+    return weights(lenient(command))
+
+
+def load_with_weights(path: str, dialect: str | None, seed: int) -> "Model":
+    """The weights come before new shapes, which only a valid model can take."""
+    from nnefkit.model import load  # `check` and `fmt` should not wait for the interpreter
+
+    options, weights = loading(), _kept("weights")
+    if not weights:
+        return load(path, dialect, **options)
+    model = load(path, dialect, options["registries"])
+    if weights == "random":
+        model = model.with_random_weights(seed)
+    else:
+        model = model.with_weights(weights, strict=not _kept("allow_unused_weights"))
+    model = model.with_shapes(options["shapes"]) if options["shapes"] else model
+    return model.with_constants(options["constants"]) if options["constants"] else model
+
+
 def named_values(pairs: Iterable[str], option: str, what: str = "VALUE") -> dict[str, Any]:
     """The texts of a repeatable option of the form NAME=VALUE."""
     values: dict[str, str] = {}
@@ -112,12 +139,12 @@ def named_values(pairs: Iterable[str], option: str, what: str = "VALUE") -> dict
     return values
 
 
-def _keep(context: click.Context, parameter: click.Parameter, values: tuple[str, ...]) -> None:
-    context.meta[f"nnefkit.{parameter.name}"] = values
+def _keep(context: click.Context, parameter: click.Parameter, value: Any) -> None:
+    context.meta[f"nnefkit.{parameter.name}"] = value
 
 
-def _kept(name: str) -> tuple[str, ...]:
-    return tuple(click.get_current_context().meta.get(f"nnefkit.{name}", ()))
+def _kept(name: str) -> Any:
+    return click.get_current_context().meta.get(f"nnefkit.{name}", ())
 
 
 def set_option(command: Command) -> Command:

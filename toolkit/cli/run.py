@@ -1,6 +1,6 @@
 """`nnefkit run`."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 import click
@@ -8,14 +8,21 @@ import numpy as np
 
 from nnefkit import engines
 from nnefkit.arrays.compare import compare
-from nnefkit.arrays.io import named_arrays, read_arrays, write_arrays
+from nnefkit.arrays.io import named_arrays
 from nnefkit.arrays.random import random_inputs
 from nnefkit.cli import profiling, pulsing
 from nnefkit.cli.display import Advance, print_table, progress
-from nnefkit.cli.options import loading, model_options, pulse_options, set_option
+from nnefkit.cli.options import (
+    load_with_weights,
+    model_options,
+    pulse_options,
+    set_option,
+    weights_options,
+)
+from nnefkit.cli.run_files import RunFiles
 from nnefkit.grammar.errors import Error, printable
 from nnefkit.grammar.suggestions import misspelt
-from nnefkit.model import Model, load
+from nnefkit.model import Model
 from nnefkit.nnef.facts import Array, Fact
 
 if TYPE_CHECKING:
@@ -26,20 +33,49 @@ MOST_VALUES_SHOWN = 8
 MOST_STATEMENTS_SHOWN = 20
 
 
+def _per_channel(
+    context: click.Context, parameter: click.Parameter, text: str | None
+) -> list[float]:
+    if text is None:
+        return []
+    from nnefkit.cli.values import read_numbers  # slow to import
+
+    numbers = read_numbers(text, f"--{parameter.name}").astype(float).ravel()
+    if not np.isfinite(numbers).all() or parameter.name == "std" and (numbers <= 0).any():
+        raise click.BadParameter(f"'{text}' would make the picture infinite")
+    return list(numbers)
+
+
 @click.command("run")
 @click.argument("path", metavar="MODEL")
 @click.option("--inputs", metavar="X.npz", help="Inputs by name. Other arrays in it are ignored.")
 @click.option(
-    "--input", "singles", metavar="NAME=FILE", multiple=True, help="One input: .npy, .npz or .dat."
+    "--input",
+    "singles",
+    metavar="NAME=FILE",
+    multiple=True,
+    help="One input: an array (.npy, .npz, .dat), sound (.wav) or a picture (.png, .jpg).",
 )
+@click.option("--mean", metavar="R,G,B", callback=_per_channel, help="Subtract this from pictures.")
+@click.option("--std", metavar="R,G,B", callback=_per_channel, help="Then divide them by this.")
 @click.option("--random", is_flag=True, help="Make up the inputs that are not given.")
-@click.option("--seed", type=click.IntRange(min=0), default=0, help="The seed for --random.")
+@click.option("--seed", type=click.IntRange(min=0), default=0, help="The seed for what is random.")
+@weights_options
 @set_option
 @pulse_options
 @click.option(
     "--tensor", "tensors", metavar="NAME", multiple=True, help="Return this inner tensor as well."
 )
-@click.option("--output", metavar="Y.npz", help="Save the results; a single one as .npy or .dat.")
+@click.option("--output", metavar="Y.npz", help="Save the results; one as .npy, .dat or .wav.")
+@click.option(
+    "--sample-rate",
+    type=click.IntRange(1, 2**24),
+    metavar="HZ",
+    help="Of a .wav output.  [default: the input's]",
+)
+@click.option(
+    "--top", type=click.IntRange(min=1), metavar="K", help="List each output's K largest items."
+)
 @click.option("--expect", metavar="Y.npz", help="Compare the results; exit with 1 if they differ.")
 @click.option("--rtol", type=TOLERANCE, default=1e-4, show_default=True, help="For --expect.")
 @click.option("--atol", type=TOLERANCE, default=1e-5, show_default=True, help="For --expect.")
@@ -56,6 +92,8 @@ def command(
     path: str,
     inputs: str | None,
     singles: tuple[str, ...],
+    mean: list[float],
+    std: list[float],
     random: bool,
     seed: int,
     symbols: dict[str, int],
@@ -63,6 +101,8 @@ def command(
     symbol: str | None,
     tensors: tuple[str, ...],
     output: str | None,
+    sample_rate: int | None,
+    top: int | None,
     expect: str | None,
     rtol: float,
     atol: float,
@@ -79,6 +119,8 @@ def command(
     \b
         nnefkit run model --random
         nnefkit run model --inputs x.npz --expect y.npz --rtol 1e-3
+        nnefkit run model --input x=speech.wav --output clean.wav
+        nnefkit run draft --weights random --input x=cat.jpg --top 5
     """
     if pulse and (reference or tensors):
         raise click.UsageError("--pulse does not go with --reference or --tensor")
@@ -88,9 +130,11 @@ def command(
         raise click.UsageError("--provider needs --engine onnxruntime")
     timings = None
     with progress("Running") as advance:
-        unbound = load(path, dialect, **loading())
+        unbound = load_with_weights(path, dialect, seed)
         model = unbound.bind(**symbols) if symbols else unbound
-        arrays = _given_inputs(model, inputs, singles, random)
+        files = RunFiles(mean, std, sample_rate)
+        arrays = files.read(model.inputs, inputs, singles, random)
+        files.require_rate(output)
         if random:
             arrays = random_inputs(model.graph, seed, beside=arrays)
         expected = _expected(model, expect) if expect else {}
@@ -116,37 +160,13 @@ def command(
             results = runner.run(arrays, progress=advance)
             timings = profiling.profile_run(runner.graph, arrays, reference) if profile else None
     if output:
-        write_arrays(output, results)
+        files.write(output, results)
     print_table(["output", "type", "values"], map(_summary, results.items()), left=3)
+    if top:
+        _print_largest(results, top)
     if timings:
         _print_profile(timings, "pulse" if pulse else "run")
     return int(not _agree(results, expected, rtol, atol)) if expect else 0
-
-
-def _given_inputs(
-    model: Model, bundle: str | None, singles: Collection[str], partial: bool
-) -> dict[str, Array]:
-    wanted = model.inputs
-    if wanted and not (bundle or singles or partial):
-        listed = printable(", ".join(f"{name}: {fact}" for name, fact in wanted.items()))
-        raise click.UsageError(f"give the inputs ({listed}) with --inputs, --input or --random")
-    offered = named_arrays(bundle, wanted) if bundle else {}
-    arrays = {name: array for name, array in offered.items() if name in wanted}
-    for pair in singles:
-        name, _, file = pair.partition("=")
-        if not name or not file:
-            raise click.BadParameter(f"expected NAME=FILE, not '{pair}'", param_hint="--input")
-        if name not in wanted:
-            raise misspelt(f"the model has no input '{name}'", "input", name, wanted)
-        held = read_arrays(file)
-        if name not in held and len(held) != 1:
-            raise Error(f"none of the {len(held)} arrays is named '{name}'", "input", path=file)
-        arrays[name] = held[name] if name in held else held.popitem()[1]
-    missing = [name for name in wanted if name not in arrays]
-    if bundle and missing and not (partial and offered.keys() & wanted):
-        message = f"the input '{missing[0]}' is missing; the file holds {', '.join(offered)}"
-        raise Error(message, "input", path=bundle)
-    return arrays
 
 
 def _expected(model: Model, path: str) -> dict[str, Array]:
@@ -198,6 +218,18 @@ def _summary(result: tuple[str, Array]) -> tuple[str, Fact, str]:
             parts.insert(0, f"{finite.min():.4g} to {finite.max():.4g}, mean {finite.mean():.4g}")
         values = "; ".join(parts)
     return name, Fact(array.dtype, array.shape), values
+
+
+def _print_largest(results: Mapping[str, Array], count: int) -> None:
+    """An index leaves out the axes of extent 1, so that a classifier's is its class."""
+    for name, array in results.items():
+        if array.dtype.kind in "fiub" and array.size:
+            items = np.atleast_1d(array.squeeze())
+            order = np.argsort(-items.astype(np.float64), axis=None, kind="stable")[:count]
+            places = zip(*np.unravel_index(order, items.shape), strict=True)
+            print()
+            rows = [(", ".join(map(str, place)), str(items[place])) for place in places]
+            print_table([f"index in {name}", "value"], rows)
 
 
 def _agree(

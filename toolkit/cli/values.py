@@ -3,14 +3,15 @@
 import ast
 import re
 from collections.abc import Mapping
-from typing import Any
 
 import click
 
 from nnefkit.arrays.io import array_named
 from nnefkit.editing.extents import read_shape
+from nnefkit.editing.python_values import as_array
 from nnefkit.grammar.errors import Error
 from nnefkit.nnef.dims import Shape
+from nnefkit.nnef.facts import Array
 
 _WORDS = {"true": "True", "false": "False", "inf": "1e999"}
 
@@ -22,7 +23,7 @@ def read_shapes(texts: Mapping[str, str]) -> dict[str, Shape]:
         raise click.BadParameter(error.message, param_hint="--shape") from None
 
 
-def read_constants(texts: Mapping[str, str]) -> dict[str, Any]:
+def read_constants(texts: Mapping[str, str]) -> dict[str, Array]:
     return {
         name: array_named(text, name)
         if text.lower().endswith((".npy", ".npz", ".dat"))
@@ -31,13 +32,13 @@ def read_constants(texts: Mapping[str, str]) -> dict[str, Any]:
     }
 
 
-def read_numbers(text: str, option: str) -> Any:
+def read_numbers(text: str, option: str) -> Array:
     """A number or a logical, or a list of them: `1,2,3` or `[[1, 2], [3, 4]]`."""
     literal = re.sub(r"[a-z]{3,}", lambda word: _WORDS.get(word[0], "?"), text.lower())
     try:
         if re.fullmatch(r"(?:[-+\d.e,()\[\] ]|True|False)+", literal):
-            return ast.literal_eval(literal.strip())
-    except (SyntaxError, ValueError, RecursionError):
+            return as_array(ast.literal_eval(literal.strip()), text)
+    except (Error, SyntaxError, ValueError, TypeError, RecursionError):
         pass
     message = f"expected a number, true, false or a list such as 1,2,3, not '{text}'"
     raise click.BadParameter(message, param_hint=option)

@@ -52,7 +52,7 @@ class Draft:
 
     @cached_property
     def variables(self) -> Variables:
-        return Variables(self.body, self.model.files)
+        return Variables(self.body, self.model, lambda: elaborate(self.model, "ignored").graph)
 
     @cached_property
     def taken(self) -> set[str]:

@@ -11,6 +11,7 @@ from nnefkit.grammar import syntax
 from nnefkit.grammar.errors import Error
 from nnefkit.grammar.limits import deep_recursion
 from nnefkit.nnef.deserializer.model import Elaboration
+from nnefkit.nnef.files import GRAPH
 from nnefkit.nnef.text_model import TextModel
 from nnefkit.nnef.values import leaves
 
@@ -52,7 +53,7 @@ class Editor(Generic[ModelType]):
                 for known in self._original.elaboration.diagnostics
             ):
                 raise Error(error)
-        return model
+        return self._without_orphans(model)
 
     def set_arguments(self, name: str, /, **values: Any) -> Self:
         """Change the call that assigns `name`. `None` restores an argument's default.
@@ -168,6 +169,19 @@ class Editor(Generic[ModelType]):
             yield
             self._settle()
             statements.sweep(self._draft, spared)
+
+    def _without_orphans(self, model: ModelType) -> ModelType:
+        """Only evaluating tells which files a label that a fragment computes has stopped naming."""
+        text, after = model.text, model.elaboration
+        if any(diagnostic.severity == "error" for diagnostic in after.diagnostics):
+            return model
+        blobs = text.files.blobs
+        submodels = tuple(path.removesuffix(GRAPH) for path in blobs if path.endswith(f"/{GRAPH}"))
+        unread = (self._original.elaboration.weights.keys() - after.weights.keys()) & blobs.keys()
+        orphans = dict.fromkeys(path for path in unread if not path.startswith(submodels))
+        if not orphans:
+            return model
+        return type(model)(TextModel(text.document, text.files.changed(orphans), text.library))
 
     def _settle(self) -> None:
         if self._draft.edits or self._draft.files:

@@ -3,10 +3,11 @@
 from nnefkit.editing.draft import Draft
 from nnefkit.editing.python_values import as_weight
 from nnefkit.grammar.errors import Error
+from nnefkit.nnef.blobs import Blob
 from nnefkit.nnef.dims import show
-from nnefkit.nnef.facts import Array
+from nnefkit.nnef.facts import Array, DType
 from nnefkit.nnef.files import label_path
-from nnefkit.nnef.files.tensor_file import Weight
+from nnefkit.nnef.files.tensor_file import Weight, encode
 
 
 def replace_weight(draft: Draft, name: str, array: Array) -> None:
@@ -14,17 +15,28 @@ def replace_weight(draft: Draft, name: str, array: Array) -> None:
     variable = draft.variables.find(name)
     blob = draft.model.files.blobs.get(variable.path)
     old = Weight.open(blob) if blob else None
-    if old and old.is_quantized and array.dtype.kind == "f":
-        raise Error(f"'{name}' is stored as {old.dtype} codes; give integers", "weights")
-    dtype = old.dtype if old else draft.model.library.dialect.dtype(variable.type_name)
-    array = as_weight(array, dtype, name)
-    draft.store(variable.path, array, quantized=bool(old and old.is_quantized))
+    content = encoded(array, name, old, draft.model.library.dialect.dtype(variable.type_name))
+    draft.files.append((variable.path, Blob(draft.model.files.display(variable.path), content)))
     if old and old.shape == array.shape:
         return
     shape = show(array.shape)
     for written in filter(None, (each.shape for each in draft.variables.by_path[variable.path])):
         if "".join(draft.model.document.span(written).text.split()) != shape.replace(" ", ""):
-            draft.replace([written], shape)
+            # A fragment's statement may declare several labels, and each may be replaced.
+            if not variable.is_in_fragment or all(e.start != written.start for e in draft.edits):
+                draft.replace([written], shape)
+
+
+def encoded(
+    array: Array, name: str, old: Weight | None, declared: DType, has_entry: bool = False
+) -> bytes:
+    """A tensor file of the `old` one's type. Integers are codes if `graph.quant` has an entry."""
+    if old and old.is_quantized and array.dtype.kind == "f":
+        raise Error(f"'{name}' is stored as {old.dtype} codes; give integers", "weights")
+    if not old and has_entry and array.dtype.kind in "iu":
+        return encode(array, quantized=True)
+    items = as_weight(array, old.dtype if old else declared, name)
+    return encode(items, quantized=bool(old and old.is_quantized))
 
 
 def relabel(draft: Draft, index: int, label: str) -> None:

@@ -1,5 +1,6 @@
 """One version of an open `graph.nnef`, and what is known of it."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
@@ -16,6 +17,8 @@ from nnefkit.nnef.files import Files
 from nnefkit.nnef.files.folders import files_beside
 from nnefkit.nnef.index import Index, Resolution
 from nnefkit.nnef.signatures import Signature
+from nnefkit.registry.catalogue import Catalogue
+from nnefkit.registry.registry import Registry
 
 
 @define(slots=False)
@@ -25,6 +28,7 @@ class Buffer:
     ruler: Ruler
     dialect: str | None = None
     target: str | None = None
+    libraries: Callable[[], list[Registry]] = list
 
     @property
     def source(self) -> Source:
@@ -68,9 +72,22 @@ class Buffer:
         return None
 
     def _analyse(self, files: Files, weights: bool) -> Analysis:
-        return analyse(
-            self.source, files, dialect=self.dialect, weights=weights, target=self.target
+        """A library that cannot be read is reported in the texts that may need it."""
+        try:
+            registries, errors = Catalogue(registries=self.libraries()).own, []
+        except Error as error:
+            registries, errors = (), [error.diagnostic]
+        analysis = analyse(
+            self.source,
+            files,
+            dialect=self.dialect,
+            weights=weights,
+            target=self.target,
+            registries=registries,
         )
+        if any(d.code == "unknown-registry" for d in analysis.diagnostics):
+            analysis.diagnostics += errors
+        return analysis
 
     def _files(self) -> Files:
         with suppress(OSError, Error):

@@ -48,7 +48,8 @@ def _items(buffer: Buffer, cursor: Cursor, offset: int) -> Iterator[Item]:
         is_registry = REGISTRY_EXTENSION in words and (
             len(words) > 1 or buffer.source.text[offset - 1].isspace()
         )
-        yield from _words(BUILT_IN if is_registry else _EXTENSIONS, Kind.Module)
+        registries = [*buffer.index.library.fragment_libraries(), *BUILT_IN]
+        yield from _words(registries if is_registry else _EXTENSIONS, Kind.Module)
     elif keyword == "fragment":
         yield from _words(("tensor", *syntax.TYPE_NAMES), Kind.TypeParameter)
     elif not cursor.is_in_value:

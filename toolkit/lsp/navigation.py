@@ -9,12 +9,13 @@ from nnefkit.editing import draft
 from nnefkit.editing.names import checked_name
 from nnefkit.grammar import syntax
 from nnefkit.grammar.errors import Error
+from nnefkit.grammar.source import Span
 from nnefkit.lsp.buffer import Buffer
 from nnefkit.lsp.entities import Entity, Mention, entities, entity_at
 from nnefkit.lsp.positions import Ruler
 from nnefkit.nnef.dialect import TRACT_PREFIX
 from nnefkit.nnef.index import assigned_names
-from nnefkit.nnef.linking import respelt
+from nnefkit.nnef.linking import mentions, respelt
 
 
 def locations(buffer: Buffer, offset: int) -> list[types.Location]:
@@ -24,6 +25,31 @@ def locations(buffer: Buffer, offset: int) -> list[types.Location]:
         types.Location(buffer.uri, buffer.ruler.range(mention.start, mention.end))
         for mention in (found[0].mentions if found else [])
     ]
+
+
+def in_library(buffer: Buffer, offset: int) -> list[types.Location]:
+    """Where a library defines the fragment or the parameter that is named at an offset."""
+    index, document = buffer.index, buffer.document
+    scope = buffer.scope_at(offset)
+    targets: list[tuple[syntax.Syntax, Span]] = [
+        (line, Span(linked.document.source, 0, 0))
+        for linked in index.links.libraries
+        for line in document.extensions
+        if line.rest == linked.name
+    ]
+    for mention, name in mentions(scope.owner) if scope else ():
+        if fragment := index.fragments.get(name):
+            targets.append((mention, document.span(fragment.name)))
+    for call in scope.calls if scope else ():
+        if fragment := index.fragments.get(call.callee.name):
+            declared = {parameter.name.name: parameter.name for parameter in fragment.parameters}
+            keywords = [a.name for a in call.arguments if a.name and a.name.name in declared]
+            targets += [(word, document.span(declared[word.name])) for word in keywords]
+    return [
+        buffer.ruler.location(buffer.uri, span)
+        for mention, span in targets
+        if mention.start <= offset <= mention.end
+    ][:1]
 
 
 def renamable(buffer: Buffer, offset: int) -> types.Range | None:

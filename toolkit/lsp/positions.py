@@ -4,12 +4,13 @@ import re
 from bisect import bisect_left
 from functools import cached_property
 from itertools import accumulate
+from pathlib import Path
 
 from attrs import frozen
 from lsprotocol import types
 from pygls.workspace import PositionCodec
 
-from nnefkit.grammar.source import Source
+from nnefkit.grammar.source import Source, Span
 
 _BEYOND_ASCII = re.compile(r"[^\x00-\x7f]")
 
@@ -30,6 +31,13 @@ class Ruler:
 
     def range(self, start: int, end: int) -> types.Range:
         return types.Range(self.position(start), self.position(end))
+
+    def location(self, uri: str, span: Span) -> types.Location:
+        """`uri` is that of this ruler's text; the span may lie in another file."""
+        if span.source is self.source:
+            return types.Location(uri, self.range(span.start, span.end))
+        other = Ruler(span.source, self.codec)
+        return other.location(Path(span.source.name).absolute().as_uri(), span)
 
     def offset(self, position: types.Position) -> int:
         if position.line >= len(self.source.line_starts):

@@ -1,7 +1,11 @@
 """Connects the protocol's requests to the features."""
 
 import asyncio
-from collections.abc import Callable
+import os
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterable, Sequence
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -17,27 +21,46 @@ from nnefkit.grammar.parser import parse_quantization_leniently
 from nnefkit.grammar.source import Source
 from nnefkit.lsp import completion, diagnostics, hover, navigation
 from nnefkit.lsp.buffer import Buffer
+from nnefkit.lsp.client import Client
 from nnefkit.lsp.positions import Ruler
+from nnefkit.registry.registry import Registry
 
 # Long enough that the edits already on their way are read first, and checked only once.
 SETTLING_SECONDS = 0.01
+PROBING_SECONDS = 1.0
 
 
 class Server(LanguageServer):
-    def __init__(self, dialect: str | None = None, target: str | None = None) -> None:
+    def __init__(
+        self, dialect: str | None = None, target: str | None = None, libraries: Iterable[str] = ()
+    ) -> None:
         super().__init__("nnefkit", version("nnefkit"), types.TextDocumentSyncKind.Full)
         self.dialect, self.target = dialect, target
+        self.libraries = [Path(os.path.abspath(path)) for path in libraries]
+        self.is_shut_down = False
         self._buffers: dict[str, Buffer] = {}
         self._due: dict[str, asyncio.TimerHandle] = {}
         for method, options, handler in _FEATURES:
             self.feature(method, options)(handler)
+
+    def serve(self, client_process: int | None = None) -> int:
+        """Serve over standard input and output. Gives the exit status that the protocol asks for."""
+        if client_process and os.name == "posix":  # on Windows, the probe would end the process
+            threading.Thread(target=_exit_after, args=[client_process], daemon=True).start()
+        # pygls closes the stream that it writes to, and the command line still flushes its own.
+        self.start_io(stdout=os.fdopen(os.dup(sys.stdout.fileno()), "wb"))
+        return 0 if self.is_shut_down else 1
+
+    @property
+    def client(self) -> Client:
+        return Client(self.client_capabilities)
 
     def buffer(self, uri: str) -> Buffer:
         if uri not in self._buffers:
             path, text = to_fs_path(uri), self.workspace.get_text_document(uri).source
             ruler = Ruler(Source(path or uri, text), self.workspace.position_codec)
             self._buffers[uri] = Buffer(
-                uri, Path(path) if path else None, ruler, self.dialect, self.target
+                uri, Path(path) if path else None, ruler, self.dialect, self.target, self._libraries
             )
         return self._buffers[uri]
 
@@ -54,12 +77,36 @@ class Server(LanguageServer):
         self.forget(uri)
         self._due[uri] = asyncio.get_running_loop().call_later(SETTLING_SECONDS, self._publish, uri)
 
+    def _libraries(self) -> list[Registry]:
+        """As the editor shows them, saved or not."""
+        documents = self.workspace.text_documents.values()
+        texts = {Path(to_fs_path(d.uri) or ""): d.source for d in documents}
+        return [
+            Registry.from_source(Source(str(path), texts[path]))
+            if path in texts
+            else Registry.from_file(path)
+            for path in self.libraries
+        ]
+
     def _publish(self, uri: str) -> None:
         buffer, document = self.buffer(uri), self.workspace.get_text_document(uri)
         shown = [diagnostics.published(error, uri, buffer.ruler) for error in _faults(buffer)]
+        shown = list(map(self.client.diagnostic, shown))
         self.text_document_publish_diagnostics(
             types.PublishDiagnosticsParams(uri, shown, document.version)
         )
+
+
+def _exit_after(process: int) -> None:
+    """An editor that has crashed sends no `exit`, and its pipe may stay open."""
+    while True:
+        try:
+            os.kill(process, 0)
+        except ProcessLookupError:
+            os._exit(1)
+        except PermissionError:
+            pass
+        time.sleep(PROBING_SECONDS)
 
 
 _FEATURES: list[tuple[str, object, Callable[..., Any]]] = []
@@ -82,6 +129,11 @@ def _faults(buffer: Buffer) -> list[Diagnostic]:
         return [error.diagnostic]
 
 
+@_feature(types.SHUTDOWN)
+def _shut_down(ls: Server, request: None) -> None:
+    ls.is_shut_down = True
+
+
 @_feature(types.TEXT_DOCUMENT_DID_OPEN)
 def _opened(ls: Server, request: types.DidOpenTextDocumentParams) -> None:
     ls.recheck(request.text_document.uri)
@@ -89,7 +141,10 @@ def _opened(ls: Server, request: types.DidOpenTextDocumentParams) -> None:
 
 @_feature(types.TEXT_DOCUMENT_DID_CHANGE)
 def _changed(ls: Server, request: types.DidChangeTextDocumentParams) -> None:
-    ls.recheck(request.text_document.uri)
+    uri = request.text_document.uri
+    is_library = Path(to_fs_path(uri) or "") in ls.libraries
+    for each in [d.uri for d in ls.workspace.text_documents.values()] if is_library else [uri]:
+        ls.recheck(each)
 
 
 @_feature(types.TEXT_DOCUMENT_DID_SAVE)
@@ -108,7 +163,7 @@ def _closed(ls: Server, request: types.DidCloseTextDocumentParams) -> None:
 
 @_feature(types.TEXT_DOCUMENT_HOVER)
 def _hover(ls: Server, request: types.HoverParams) -> types.Hover | None:
-    return hover.hover(*ls.at(request))
+    return ls.client.hover(hover.hover(*ls.at(request)))
 
 
 @_feature(types.TEXT_DOCUMENT_SIGNATURE_HELP, types.SignatureHelpOptions(["(", ","], ["="]))
@@ -126,12 +181,13 @@ def _hints(ls: Server, request: types.InlayHintParams) -> list[types.InlayHint]:
 @_feature(types.TEXT_DOCUMENT_COMPLETION, types.CompletionOptions(["(", "'", '"']))
 def _complete(ls: Server, request: types.CompletionParams) -> list[types.CompletionItem]:
     buffer, offset = ls.at(request)
-    return [] if _is_quantization(buffer) else completion.completions(buffer, offset)
+    items = [] if _is_quantization(buffer) else completion.completions(buffer, offset)
+    return ls.client.completions(items)
 
 
 @_feature(types.TEXT_DOCUMENT_DEFINITION)
 def _definition(ls: Server, request: types.DefinitionParams) -> list[types.Location]:
-    return navigation.locations(*ls.at(request))[:1]
+    return navigation.locations(*ls.at(request))[:1] or navigation.in_library(*ls.at(request))
 
 
 @_feature(types.TEXT_DOCUMENT_REFERENCES)
@@ -158,15 +214,17 @@ def _rename(ls: Server, request: types.RenameParams) -> types.WorkspaceEdit | No
 
 
 @_feature(types.TEXT_DOCUMENT_DOCUMENT_SYMBOL)
-def _outline(ls: Server, request: types.DocumentSymbolParams) -> list[types.DocumentSymbol]:
-    return navigation.outline(ls.buffer(request.text_document.uri))
+def _outline(ls: Server, request: types.DocumentSymbolParams) -> Sequence[object]:
+    uri = request.text_document.uri
+    return ls.client.symbols(uri, navigation.outline(ls.buffer(uri)))
 
 
 @_feature(types.TEXT_DOCUMENT_CODE_ACTION, types.CodeActionOptions([types.CodeActionKind.QuickFix]))
 def _fixes(ls: Server, request: types.CodeActionParams) -> list[types.CodeAction]:
     buffer = ls.buffer(request.text_document.uri)
     lines = range(request.range.start.line, request.range.end.line + 1)
-    return diagnostics.quick_fixes(_faults(buffer), buffer.uri, buffer.ruler, lines)
+    fixes = diagnostics.quick_fixes(_faults(buffer), buffer.uri, buffer.ruler, lines)
+    return ls.client.actions(fixes, request.context.only)
 
 
 @_feature(types.TEXT_DOCUMENT_FORMATTING)

@@ -8,7 +8,6 @@ that `unknowns` solves. So a number follows because of what it meets, and not fo
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from nnefkit.authoring.pinned import pins
 from nnefkit.authoring.shapes.tracing import Tracer
 from nnefkit.authoring.shapes.unfolding import unfolded
 from nnefkit.authoring.shapes.writing import Writer
@@ -25,6 +24,7 @@ from nnefkit.nnef.dims import Dim, Shape
 from nnefkit.nnef.dumper.write_back import write
 from nnefkit.nnef.facts import Fact
 from nnefkit.nnef.graph import Graph
+from nnefkit.nnef.pinned import pins
 from nnefkit.nnef.text_model import TextModel
 
 MOST_STATEMENTS_LISTED = 20

@@ -1,0 +1,1 @@
+"""Sound and pictures as the inputs and outputs of a run."""
