@@ -18,8 +18,8 @@ from nnefkit.registry.graph_quant import without_entries
 from nnefkit.registry.graph_quant.wrappers import Quantized
 from nnefkit.registry.tract_core.retyping import with_types_kept
 from nnefkit.registry.tract_core.submodel import Submodel
-from nnefkit.state import buffers, recurrent
-from nnefkit.state.detection import carries_state
+from nnefkit.state import buffers, caches, recurrent
+from nnefkit.state.detection import carries_state as carries_state
 from nnefkit.state.detection import has_state as has_state
 from nnefkit.state.exposer import Exposer, FirstRun, exposing
 
@@ -30,7 +30,7 @@ def _unknown(g: Exposer, op: Operation, *operands: Any) -> None:
         raise g.refusal("it has no expansion into other operations")
 
 
-_RULES = [*recurrent.RULES, *buffers.RULES, _unknown]
+_RULES = [*recurrent.RULES, *buffers.RULES, *caches.RULES, _unknown]
 
 
 def with_state_exposed(text: TextModel, graph: Graph) -> TextModel:

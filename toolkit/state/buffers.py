@@ -1,9 +1,7 @@
-"""The state of a pulsed model's delays, borders and sums, and of caches of keys and values."""
+"""The state of a pulsed model's delays, borders and sums."""
 
 from nnefkit.nnef import dims
 from nnefkit.nnef.dims import Dim
-from nnefkit.nnef.facts import FLOAT32
-from nnefkit.nnef.operation import Operation
 from nnefkit.nnef.values import Tensor
 from nnefkit.registry import emit
 from nnefkit.registry.standard.binary import AND, GE, LT, MAX, MIN, OR, SUB
@@ -12,12 +10,10 @@ from nnefkit.registry.tract_core.reductions import Cumsum
 from nnefkit.registry.tract_pulse.delay import Delay
 from nnefkit.registry.tract_pulse.padding import Mask, PulsePad
 from nnefkit.registry.tract_pulse.sums import PulsedCumsum
-from nnefkit.registry.tract_transformers.attention import Sdpa
-from nnefkit.registry.tract_transformers.caches import TOKEN_AXIS, DynKvCache, WindowKvSdpa
 from nnefkit.state.exposer import Exposer, exposing, plain, retyped, selected
 
 
-def _after_history(g: Exposer, input: Tensor, axis: int, kept: int, name: str = "") -> Tensor:
+def after_history(g: Exposer, input: Tensor, axis: int, kept: int, name: str = "") -> Tensor:
     """The input after the last `kept` frames of earlier runs."""
     history, count = g.state(input.fact.with_extent(axis, kept), name), input.fact.shape[axis]
     frames = emit.concat(g, [history, input], axis)
@@ -29,22 +25,18 @@ def _after_history(g: Exposer, input: Tensor, axis: int, kept: int, name: str = 
 def delay(g: Exposer, op: Delay, input: Tensor) -> Tensor:
     if not op.delay + op.overlap:
         return input
-    frames = _after_history(g, plain(g, input), op.axis, op.delay + op.overlap)
+    frames = after_history(g, plain(g, input), op.axis, op.delay + op.overlap)
     shown = emit.slice_axis(g, frames, op.axis, 0, input.fact.shape[op.axis] + op.overlap)
     return retyped(g, shown, input.fact)
-
-
-def _compared(g: Exposer, op: Operation, places: Tensor, bound: Dim) -> Tensor:
-    return g.apply(op, places, g.integer(bound))
 
 
 @exposing(Mask)
 def mask(g: Exposer, op: Mask, input: Tensor) -> Tensor:
     count = input.fact.shape[op.axis]
     places = g.places(g.position(count), count, op.axis)
-    is_kept = _compared(g, GE, places, op.begin)
+    is_kept = g.compared(GE, places, op.begin)
     if g.is_told(op.end):
-        is_kept = g.apply(AND, is_kept, _compared(g, LT, places, op.end))
+        is_kept = g.apply(AND, is_kept, g.compared(LT, places, op.end))
     return selected(g, is_kept, input, op.value)
 
 
@@ -60,29 +52,29 @@ def pulse_pad(g: Exposer, op: PulsePad, input: Tensor) -> Tensor:
         index = g.apply(MIN, g.apply(MAX, offset, g.integer(0)), g.integer(count - 1))
         return g.apply(TractGather(axis=axis), input, index)
 
-    is_idle = _compared(g, LT, start, op.begin_input - op.before - count + 1)
+    is_idle = g.compared(LT, start, op.begin_input - op.before - count + 1)
     has_end = g.is_told(op.end_input)
     if has_end and g.is_told(op.after):
-        is_idle = g.apply(OR, is_idle, _compared(g, GE, start, op.end_input + op.after))
-    is_kept = g.apply(OR, is_idle, _compared(g, GE, places, op.begin_input))
+        is_idle = g.apply(OR, is_idle, g.compared(GE, start, op.end_input + op.after))
+    is_kept = g.apply(OR, is_idle, g.compared(GE, places, op.begin_input))
     result = selected(g, is_kept, input, frame_at(op.begin_input) if repeats else op.value)
     if not has_end or op.after == 0:
         return result
     if isinstance(op.after, dims.Symbolic) and g.is_told(op.after):
-        is_idle = g.apply(OR, is_idle, _compared(g, LT, g.integer(op.after), 1))
+        is_idle = g.apply(OR, is_idle, g.compared(LT, g.integer(op.after), 1))
     last: Tensor | float = op.value
     if repeats:
         state = g.state(input.fact.with_extent(axis, 1))
-        last = selected(g, _compared(g, LT, start, op.end_input), frame_at(op.end_input - 1), state)
+        last = selected(g, g.compared(LT, start, op.end_input), frame_at(op.end_input - 1), state)
         g.carry(state, last)
-    return selected(g, g.apply(OR, is_idle, _compared(g, LT, places, op.end_input)), result, last)
+    return selected(g, g.apply(OR, is_idle, g.compared(LT, places, op.end_input)), result, last)
 
 
 @exposing(PulsedCumsum)
 def cumsum(g: Exposer, op: PulsedCumsum, input: Tensor) -> Tensor:
     axis, count, terms = op.axis, input.fact.shape[op.axis], plain(g, emit.cast_wide(g, input))
     if op.skip:
-        is_live = _compared(g, GE, g.places(g.position(count), count, axis), op.skip)
+        is_live = g.compared(GE, g.places(g.position(count), count, axis), op.skip)
         terms = selected(g, is_live, terms, 0.0)
     total = g.state(terms.fact.with_extent(axis, 1))
     running = Cumsum(axis=axis, exclusive=False, reverse=False)
@@ -91,27 +83,4 @@ def cumsum(g: Exposer, op: PulsedCumsum, input: Tensor) -> Tensor:
     return emit.cast(g, emit.slice_axis(g, sums, axis, first, count + first), input.fact.dtype)
 
 
-@exposing(DynKvCache)
-def growing_cache(g: Exposer, op: DynKvCache, input: Tensor) -> Tensor:
-    if g.is_in_body:
-        raise g.refusal("it grows at each step of a loop, whose states keep their shapes")
-    past = g.state(input.fact.with_extent(op.axis, op.past_sequence_shape[op.axis]))
-    tokens = emit.concat(g, [past, input], op.axis)
-    g.carry(past, tokens)
-    return tokens
-
-
-@exposing(WindowKvSdpa)
-def window_attention(g: Exposer, op: WindowKvSdpa, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
-    count, windows = k.fact.shape[TOKEN_AXIS], []
-    for name, new in (("keys", k), ("values", v)):
-        new = emit.cast(g, new, FLOAT32)
-        frames = _after_history(g, new, TOKEN_AXIS, op.window, f"{g.stem}_{name}")
-        windows.append(emit.slice_axis(g, frames, TOKEN_AXIS, count, count + op.window))
-    is_filled = _compared(g, GE, g.places(g.position(count), op.window, 3), op.window - count)
-    attend = Sdpa(scale=op.scale, datum_type="f32", acc_datum_type="f32", is_causal=False)
-    result = g.add(attend, [emit.cast(g, q, FLOAT32), *windows, is_filled]).output
-    return emit.cast(g, result, q.fact.dtype)
-
-
-RULES = [delay, mask, pulse_pad, cumsum, growing_cache, window_attention]
+RULES = [delay, mask, pulse_pad, cumsum]

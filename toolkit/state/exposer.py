@@ -92,7 +92,7 @@ class Exposer(Rewriter):
         return inner
 
     def refusal(self, reason: str) -> Error:
-        return Error(f"the state of {self.visited.op.name} cannot be exposed: {reason}", CODE)
+        return Error(f"the state of {self.visited.op.name} cannot be taken out: {reason}", CODE)
 
     def state(self, fact: Fact, name: str = "") -> Tensor:
         """A new state, for `carry` to give its next value."""
@@ -105,7 +105,9 @@ class Exposer(Rewriter):
             tensor = self.apply(self.library.input(fact))
         else:
             tensor = self.parameter("", fact)
-        tensor.name, tensor.given = self._names.fresh(f"{name or self.stem}_state"), True
+        # Names that a pass made up end in that of the operation, which says nothing here.
+        stem = (name or self.stem).replace(f"_{self.visited.op.name}", "")
+        tensor.name, tensor.given = self._names.fresh(f"{stem}_state"), True
         self._states.append(tensor)
         return tensor
 
@@ -140,6 +142,9 @@ class Exposer(Rewriter):
 
     def integer(self, value: Dim) -> Tensor:
         return plain(self, self.tensor(value))
+
+    def compared(self, op: Operation, places: Tensor, bound: Dim) -> Tensor:
+        return self.apply(op, places, self.integer(bound))
 
     def is_told(self, dim: Dim) -> bool:
         return dims.symbols_in([dim]) <= self.told

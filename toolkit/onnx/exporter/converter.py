@@ -54,7 +54,7 @@ class ToOnnx(Converter):
         return super().add(op, operands)
 
     def _checked(self, rule: Rule, node: Node, results: Sequence[Any]) -> tuple[Tensor, ...]:
-        """A rule that was written for tract may give integers of tract's width."""
+        """A rule may leave its results in the wider type that it computed in."""
         pairs = zip(super()._checked(rule, node, results), node.outputs, strict=True)
         return tuple(emit.cast(self, new, old.fact.dtype) for new, old in pairs)
 

@@ -17,6 +17,7 @@ from nnefkit.onnx.exporter.rules import (
     quantized,
     reductions,
     signals,
+    transformers,
     windows,
 )
 from nnefkit.registry.standard.sources import Copy
@@ -27,12 +28,12 @@ def expand(g: ToOnnx, op: Operation, *operands: Any) -> Any:
     if op.is_input or isinstance(op, Literal | Measure | Copy):
         return None
     if not op.implements("expand"):
-        raise g.refusal(f"ONNX has no counterpart of {op.name}, and it has no expansion")
+        raise g.refusal("it has no counterpart there, and no expansion into other operations")
     return op.expand(g, *operands)
 
 
 _FAMILIES = (
     *(constants, quantized, casts, elementwise, activations, layout, indexing, reductions),
-    *(products, windows, images, signals, loops),
+    *(products, windows, images, signals, loops, transformers),
 )
 RULES = [*(rule for family in _FAMILIES for rule in family.RULES), expand]

@@ -10,7 +10,7 @@ from nnefkit.nnef.operation import Operation
 from nnefkit.nnef.values import Tensor
 from nnefkit.onnx.exporter.converter import ToOnnx, lowering
 from nnefkit.registry import emit
-from nnefkit.registry.standard.binary import ADD, DIV, EQ, GE, LT, MUL, NE, POW, SUB, Select
+from nnefkit.registry.standard.binary import ADD, AND, DIV, EQ, GE, LT, MUL, NE, POW, SUB, Select
 from nnefkit.registry.standard.unary import ABS, CEIL, FLOOR, LOG, NOT, RCP, ROUND, SIGN, SQR, SQRT
 from nnefkit.registry.tract_core.elementwise import (
     BITAND,
@@ -68,9 +68,14 @@ def whole(g: ToOnnx, op: Operation, x: Tensor) -> Tensor | None:
 @lowering(POW.name)
 def integer_power(g: ToOnnx, op: Operation, x: Tensor, y: Tensor) -> Tensor | None:
     """By squaring where the exponent is known: a runtime's Pow goes through floats."""
-    exponent = g.scalar(y)
-    if x.fact.dtype.kind == "f" or exponent is None or exponent < 1 or y.fact.rank > x.fact.rank:
+    if x.fact.dtype.kind == "f":
         return None
+    exponent, zero = g.scalar(y), g.number(0, x)
+    if exponent is None or exponent < 1 or y.fact.rank > x.fact.rank:
+        is_fraction = g.apply(
+            AND, g.apply(LT, y, zero), g.apply(NE, g.apply(ABS, x), g.number(1, x))
+        )
+        return g.apply(Select(), is_fraction, zero, g.onnx("Pow", *g.aligned(x, g.apply(ABS, y))))
     result = x
     for bit in f"{exponent:b}"[1:]:
         result = g.apply(MUL, result, result)

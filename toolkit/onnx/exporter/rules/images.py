@@ -6,14 +6,18 @@ import numpy as np
 
 from nnefkit.conversion.tract import sampling
 from nnefkit.nnef import dims
-from nnefkit.nnef.facts import FLOAT32, INT64, Array
+from nnefkit.nnef.facts import BOOL, FLOAT32, INT64, Array
 from nnefkit.nnef.values import Tensor
 from nnefkit.onnx.exporter.converter import ToOnnx, lowering
 from nnefkit.registry import emit
-from nnefkit.registry.standard.binary import MUL, Select
+from nnefkit.registry.standard.activations import Clamp
+from nnefkit.registry.standard.binary import DIV, GT, MIN, MUL, SUB, Select
 from nnefkit.registry.standard.joining import AddN
+from nnefkit.registry.standard.reductions import MaxReduce
 from nnefkit.registry.standard.resizing import MultilinearUpsample, NearestUpsample
+from nnefkit.registry.standard.unary import ABS, NEG
 from nnefkit.registry.tract_core.grid_sample import GridSample
+from nnefkit.registry.tract_core.interpolation import Taps
 from nnefkit.registry.tract_core.resize import Resize
 from nnefkit.registry.tract_onnx.images import CROP, OnnxResize
 
@@ -47,14 +51,39 @@ def multilinear_upsample(g: ToOnnx, op: MultilinearUpsample, input: Tensor) -> T
 
 
 @lowering(Resize, OnnxResize)
-def resize(g: ToOnnx, op: Resize | OnnxResize, input: Tensor, *others: Tensor | None) -> Tensor:
+def uncommon_resize(
+    g: ToOnnx, op: Resize | OnnxResize, input: Tensor, *others: Tensor | None
+) -> Tensor | None:
+    """By tables of the items that each result mixes, where runtimes would part from a run."""
     fact, parameters = g.node.output.fact, [g.content(t) if t else None for t in others]
-    is_known = all(a is None or b is not None for a, b in zip(others, parameters, strict=True))
-    extents = dims.concrete((*input.fact.shape, *fact.shape))
-    if is_known and extents is not None and not _is_common(op, input, extents, parameters):
-        return emit.cast(g, _by_taps(g, op, _in_floats(g, input), parameters), fact.dtype)
+    scales, is_cropped = parameters[0], op.coord_transformer == CROP
+    if others[0] and scales is None or is_cropped and parameters[1] is None:
+        return None
+    extents = {
+        axis: (old, new)
+        for axis, (old, new) in enumerate(zip(input.fact.shape, fact.shape, strict=True))
+        if old != new or is_cropped or scales is not None and scales.flat[axis] != 1
+    }
+    known = {axis: pair for axis in extents if (pair := dims.concrete(extents[axis]))}
+    if len(known) < len(extents) or _is_common(op, input, known, scales):
+        return None
+    items = _in_floats(g, input)
+    if 0 in fact.shape:
+        return g.filled(fact.shape, g.number(0, input))
+    for axis, (old, new) in sorted(known.items(), key=lambda item: item[1][1] > item[1][0]):
+        g.require_table(new)
+        if found := op.axis_taps(axis, old, new, *parameters):
+            items = _resampled(g, items, axis, *found, op.outside_value())
+    return items
+
+
+@lowering(Resize, OnnxResize)
+def resize(g: ToOnnx, op: Resize | OnnxResize, input: Tensor, *others: Tensor | None) -> Tensor:
+    fact = g.node.output.fact
     if op.coord_transformer == "tf_half_pixel_for_nn":
         raise g.refusal("ONNX has withdrawn 'tf_half_pixel_for_nn', so the shapes must be fixed")
+    if op.interpolator == "cubic" and fact.rank not in (2, 4):
+        raise g.refusal("runtimes have cubics only for images, so the shapes must be fixed")
     scales, sizes, roi, fields = *others, None, dict[str, Any]()
     if isinstance(op, OnnxResize):
         sizes, roi = None, sizes if op.coord_transformer == CROP else None
@@ -78,42 +107,46 @@ def resize(g: ToOnnx, op: Resize | OnnxResize, input: Tensor, *others: Tensor | 
 
 
 def _is_common(
-    op: Resize | OnnxResize, input: Tensor, extents: tuple[int, ...], parameters: list[Any]
+    op: Resize | OnnxResize, input: Tensor, extents: dict[int, tuple[int, ...]], scales: Any
 ) -> bool:
     """Whether runtimes agree on this resize. They part on ties, on cubics and on odd scales."""
-    rank, scales = input.fact.rank, parameters[0]
-    old, new = np.array(extents[:rank]), np.array(extents[rank:])
-    is_image = input.fact.dtype == FLOAT32 and rank in (4, 5) and (old == new)[:2].all()
-    is_exact = scales is None or (old * scales.ravel() == new).all()
+    is_spatial = input.fact.rank in (4, 5) and min(extents, default=0) > 1
     has_options = isinstance(op, OnnxResize) and (op.antialias or op.exclude_outside)
-    if not is_image or not is_exact or has_options or not (old.all() and new.all()):
+    is_exact = all(
+        old and new and (scales is None or old * float(scales.flat[axis]) == new)
+        for axis, (old, new) in extents.items()
+    )
+    if not is_spatial or input.fact.dtype != FLOAT32 or has_options or not is_exact:
         return False
     if op.interpolator == "nearest":
-        factors = new // old
-        is_doubling = (factors * old == new).all() and not (factors & (factors - 1)).any()
-        return is_doubling and op.coord_transformer in ("asymmetric", "half_pixel")
+        factors = [divmod(new, old) for old, new in extents.values()]
+        doubles = all(not rest and factor.bit_count() == 1 for factor, rest in factors)
+        return doubles and op.coord_transformer in ("asymmetric", "half_pixel")
     usual = ("asymmetric", "half_pixel", "pytorch_half_pixel", "align_corners")
     return op.interpolator == "linear" and op.coord_transformer in usual
 
 
-def _by_taps(
-    g: ToOnnx, op: Resize | OnnxResize, items: Tensor, parameters: list[Array | None]
+def _resampled(
+    g: ToOnnx, items: Tensor, axis: int, taps: Taps, is_inside: Array | None, outside: float
 ) -> Tensor:
-    old, new = g.fixed(items.fact.shape), g.fixed(g.node.output.fact.shape)
-    if 0 in new:
-        return g.filled(new, g.number(0, items))
-    for axis in sorted(range(len(old)), key=lambda axis: new[axis] > old[axis]):
-        if not (found := op.axis_taps(axis, old[axis], new[axis], *parameters)):
-            continue
-        (taps, is_inside), terms = found, []
-        for indices, weights in zip(taps.indices.clip(0, old[axis] - 1), taps.weights, strict=True):
-            term, factor = g.take(items, axis, indices), g.along(weights, axis, items.fact.dtype)
-            terms.append(term if (weights == 1).all() else g.apply(MUL, term, factor))
-        items = g.apply(AddN(), terms)
-        if is_inside is not None:
-            outside = g.number(op.outside_value(), items)
-            items = g.apply(Select(), g.along(is_inside, axis, is_inside.dtype), items, outside)
-    return items
+    terms, (extent,) = [], g.fixed([items.fact.shape[axis]])
+    for indices, weights in zip(taps.indices.clip(0, extent - 1), taps.weights, strict=True):
+        term, factor = g.take(items, axis, indices), g.along(weights, axis, items.fact.dtype)
+        terms.append(term if (weights == 1).all() else g.apply(MUL, term, factor))
+    total = g.apply(AddN(), terms)
+    if is_inside is None:
+        return total
+    return g.apply(Select(), g.along(is_inside, axis, BOOL), total, g.number(outside, items))
+
+
+def _strays_on_the_edge(g: ToOnnx, op: GridSample, grid: Tensor, extents: dims.Shape) -> Tensor:
+    """A run moves a point that lies outside onto the edge before it takes its cubic."""
+    counts = g.reshape(emit.cast(g, g.integers(extents[::-1]), grid.fact.dtype), (1, 1, 1, 2))
+    inner = g.apply(SUB, counts, 1.0)
+    edge = g.apply(MIN, inner, 1.0) if op.align_corners else g.apply(DIV, inner, counts)
+    reach = g.apply(MUL, g.apply(ABS, grid), edge if op.align_corners else 1.0)
+    strays = g.apply(GT, g.apply(MaxReduce(axes=(3,)), reach), 1.0)
+    return g.apply(Select(), strays, g.apply(Clamp(), grid, g.apply(NEG, edge), edge), grid)
 
 
 @lowering(GridSample)
@@ -122,9 +155,12 @@ def grid_sample(g: ToOnnx, op: GridSample, input: Tensor, grid: Tensor) -> Tenso
     if fact.rank not in (4, 5) or fact.rank == 5 and op.mode == "bicubic":
         raise g.refusal(f"runtimes have no {op.mode} GridSample on {fact.rank - 2} axes")
     items = _in_floats(g, input)
+    grid = emit.cast(g, grid, items.fact.dtype)
+    if (op.mode, op.padding_mode) == ("bicubic", "border"):
+        grid = _strays_on_the_edge(g, op, grid, input.fact.shape[2:])
     result = g.onnx(
         "GridSample",
-        *(items, emit.cast(g, grid, items.fact.dtype)),
+        *(items, grid),
         like=items.fact.with_shape(fact.shape),
         mode=_SAMPLING_MODES[op.mode],
         padding_mode=op.padding_mode,
@@ -134,6 +170,6 @@ def grid_sample(g: ToOnnx, op: GridSample, input: Tensor, grid: Tensor) -> Tenso
 
 
 RULES = [
-    *(nearest_upsample, multilinear_upsample, sampling.multilinear_upsample, resize, grid_sample),
-    sampling.regions,
+    *(nearest_upsample, multilinear_upsample, sampling.multilinear_upsample),
+    *(uncommon_resize, resize, grid_sample, sampling.regions),
 ]

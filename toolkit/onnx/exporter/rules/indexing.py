@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 
 from nnefkit.nnef import dims
-from nnefkit.nnef.facts import BOOL, FLOAT32, INT64, Fact
+from nnefkit.nnef.facts import BOOL, FLOAT32, INT32, INT64, Fact
 from nnefkit.nnef.values import Tensor
 from nnefkit.onnx.exporter.converter import ToOnnx, lowering
 from nnefkit.registry import emit
 from nnefkit.registry.standard.binary import ADD, AND, DIV, EQ, GE, LT, MAX, MUL, SUB, Select
-from nnefkit.registry.standard.reductions import AnyReduce, ArgmaxReduce
+from nnefkit.registry.standard.reductions import ArgmaxReduce
 from nnefkit.registry.standard.slicing import Gather
 from nnefkit.registry.standard.unary import CEIL
 from nnefkit.registry.tract_core.arrays import Range, Trilu
@@ -127,10 +127,11 @@ def direct_lookup(
 def reverse_lookup(g: ToOnnx, op: ReverseLookup, input: Tensor, keys: Tensor) -> Tensor:
     last = input.fact.rank
     row = g.reshape(keys, (*[1] * last, dims.volume(keys.fact.shape)))
-    hits = g.apply(EQ, input, row)
-    first = g.apply(ArgmaxReduce(axes=(last,), dialect=g.dialect), hits)
-    found = g.apply(Select(), g.apply(AnyReduce(axes=(last,)), hits), first, op.fallback)
-    return emit.cast(g, emit.squeeze(g, found, last), g.node.output.fact.dtype)
+    # One more hit, after the keys, stands for the fallback.
+    hits = emit.cast(g, g.apply(EQ, input, row), INT32)
+    hits = emit.pad_axis(g, hits, last, (0, 1), "constant", 1.0)
+    first = emit.squeeze(g, g.apply(ArgmaxReduce(axes=(last,), dialect=g.dialect), hits), last)
+    return g.apply(Select(), g.apply(LT, first, g.integers(row.fact.shape[-1])), first, op.fallback)
 
 
 RULES = [

@@ -4,13 +4,16 @@ from typing import Any
 
 from nnefkit.conversion.common import inlined
 from nnefkit.nnef.dims import Dim
+from nnefkit.nnef.facts import FLOAT32
 from nnefkit.nnef.values import Tensor
 from nnefkit.onnx.exporter.converter import ToOnnx, lowering
 from nnefkit.onnx.exporter.operators import Subgraph, live_nodes
 from nnefkit.registry import emit
+from nnefkit.registry.tract_core.cells import GruSeq
 from nnefkit.registry.tract_core.scan import Output, Scan, Scanned, State
 from nnefkit.registry.tract_core.submodel import Submodel
 from nnefkit.rewrites import expand_rnn
+from nnefkit.state import carries_state
 
 
 @lowering(Submodel)
@@ -44,6 +47,8 @@ def _joined(g: ToOnnx, steps: Tensor, output: Output) -> Tensor:
 
 @lowering(Scan)
 def scan(g: ToOnnx, op: Scan, inputs: list[Tensor]) -> list[Tensor]:
+    if carries_state(op.changed(reset_every_turn=True)):
+        raise g.refusal("it expands to a loop that skips steps, or whose body has state")
     count, rows = op.step_count([t.fact for t in inputs]), list(zip(inputs, op.ports, strict=True))
     if count == 1:  # as in a pulsed model
         chunks = [_whole_chunks(g, t, p, 1) if isinstance(p, Scanned) else t for t, p in rows]
@@ -90,4 +95,25 @@ def scan(g: ToOnnx, op: Scan, inputs: list[Tensor]) -> list[Tensor]:
     ]
 
 
-RULES = [submodel, scan, *expand_rnn.RULES]
+@lowering(GruSeq)
+def gru(g: ToOnnx, op: GruSeq, x: Tensor, w: Any, r: Tensor, b: Any, h: Tensor) -> Any:
+    batch, time, _ = x.fact.shape
+    if op.projected or x.fact.dtype != FLOAT32 or time == 0:
+        return None
+    weights = [emit.unsqueeze(g, matrix, 0) for matrix in (w, r)]
+    bias = g.reshape(b, (1, 6 * op.hidden)) if op.has_bias else None
+    start = g.reshape(h, (1, batch, op.hidden))
+    every, last = g.onnx_all(
+        "GRU",
+        [emit.transpose(g, x, (1, 0)), *weights, bias, None, start],
+        [x.fact.with_shape((time, *start.fact.shape)), start.fact],
+        hidden_size=op.hidden,
+        direction="reverse" if op.chunk < 0 else "forward",
+        linear_before_reset=1,
+    )
+    states = emit.transpose(g, emit.squeeze(g, every, 1), (1, 0))
+    y = states if op.emit_y else g.filled((batch, 0, op.hidden), g.number(0, x))
+    return y, emit.transpose(g, last, (1, 0))
+
+
+RULES = [submodel, scan, gru, *expand_rnn.RULES]

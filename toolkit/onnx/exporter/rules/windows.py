@@ -60,6 +60,10 @@ def _unpadded(op: Any, count: int) -> Any:
     return op.changed(border="constant", padding=((0, 0),) * count)
 
 
+def _require_fixed_padding(g: ToOnnx, windows: Sequence[Window]) -> None:
+    g.fixed([amount for pair in amounts_of(windows) for amount in pair])
+
+
 def cells_along(g: ToOnnx, padded: Tensor, axis: int, window: Window) -> Tensor:
     """The window's positions on `axis`, and its cells on a new axis after that."""
     count = Window(window.size, window.stride, window.dilation).count(padded.fact.shape[axis])
@@ -111,6 +115,7 @@ def deconv(g: ToOnnx, op: Deconv, input: Tensor, filter: Tensor, bias: Tensor) -
     fact, windows = g.node.output.fact, op.windows(input.fact, filter.fact)
     (groups,) = g.fixed([op.group_count(input.fact, filter.fact)])
     if op.border not in _FILLED_BORDERS:
+        _require_fixed_padding(g, windows)
         amounts, windows = margins(windows)
         input = emit.pad(g, input, amounts, op.border)
     if not _has_kernel(input):
@@ -190,6 +195,7 @@ def box(g: ToOnnx, op: Box, input: Tensor) -> Tensor:
 
 @lowering(Debox)
 def debox(g: ToOnnx, op: Debox, input: Tensor) -> Tensor:
+    _require_fixed_padding(g, op.windows(input.fact))
     return debox_as_box(g, op, input)
 
 
@@ -201,11 +207,13 @@ def max_pool(g: ToOnnx, op: MaxPool, input: Tensor) -> Tensor:
         return g.onnx("MaxPool", input, **geometry(windows[2:]))
     if not is_padded:
         return _pooled(g, input, windows, MaxReduce)
-    filling = ("constant", float(extreme(dtype, lowest=True))) if border == "ignore" else (border,)
+    is_clamped = op.clamps_empty_windows(dtype)
+    lowest = float(np.finfo(dtype).min if is_clamped else extreme(dtype, lowest=True))
+    filling = ("constant", lowest) if border == "ignore" else (border,)
     maxima = g.apply(_unpadded(op, len(windows)), emit.pad(g, input, amounts_of(windows), *filling))
-    if border != "ignore" or dtype.kind != "f":
+    if border != "ignore" or lowest != -np.inf:
         return maxima
-    lowest = float(np.finfo(dtype).min) if op.clamps_empty_windows(dtype) else -np.inf
+    # A runtime's maximum starts from the lowest finite number.
     return with_empty_windows(g, maxima, windows, input.fact.shape, lowest)
 
 
