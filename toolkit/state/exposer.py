@@ -52,6 +52,14 @@ def plain(g: Builder, tensor: Tensor) -> Tensor:
     return retyped(g, tensor, Fact(tensor.fact.dtype, ()))
 
 
+def named(g: Builder, tensor: Tensor, name: str) -> Tensor:
+    """The tensor under a lasting name; a copy of it, unless the last node has just made it."""
+    is_new = tensor.name and not tensor.given and tensor in g.nodes[-1].outputs
+    result = tensor if is_new else g.apply(Copy(), tensor)
+    result.name, result.given = name, True
+    return result
+
+
 def selected(g: Builder, flags: Tensor, a: Tensor, b: Tensor | float) -> Tensor:
     """`select` in the type of `a`. tract wants operands of one rank and one type."""
     items, rank = plain(g, a), a.fact.rank
@@ -84,6 +92,7 @@ class Exposer(Rewriter):
         self._states: list[Tensor] = []
         self._next: dict[Tensor, Tensor] = {}
         self._counters: dict[Dim, Tensor] = {}
+        self._has_run: Tensor | None = None
         self._names = Names([*source.tensors, *source.symbols(), *self.told])
 
     def for_body(self, body: Graph) -> Self:
@@ -113,8 +122,8 @@ class Exposer(Rewriter):
 
     def carry(self, state: Tensor, value: Tensor) -> None:
         if not self.lowers_only:
-            result = self._next[state] = self.apply(Copy(), plain(self, value))
-            result.name, result.given = self._names.fresh(f"{state.name}_next"), True
+            name = self._names.fresh(f"{state.name}_next")
+            self._next[state] = named(self, plain(self, value), name)
 
     def resumed(self, initial: Tensor, name: str = "") -> tuple[Tensor, Tensor]:
         """A new state, and the value to go on from: in the first run, `initial`."""
@@ -124,9 +133,11 @@ class Exposer(Rewriter):
         value = retyped(self, state, initial.fact)
         if self._is_zeros(initial):
             return state, value
-        runs = self._counter(1)
-        has_run = self.apply(GT, runs, emit.cast(self, self.tensor(0.0), runs.fact.dtype))
-        return state, selected(self, has_run, value, initial)
+        if not self._has_run:
+            runs = self._counter(1)
+            zero = self.integer(0) if runs.fact.dtype == INT64 else 0.0
+            self._has_run = self.apply(GT, runs, zero)
+        return state, selected(self, self._has_run, value, initial)
 
     def position(self, frames: Dim) -> Tensor:
         """How many frames have passed before this run, if each run takes so many. Shape [1]."""

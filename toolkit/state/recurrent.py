@@ -14,14 +14,14 @@ from nnefkit.registry import emit
 from nnefkit.registry.nnefkit_rnn.formulas import Wire
 from nnefkit.registry.standard.binary import ADD, DIV, GE, MAX, MUL, SUB
 from nnefkit.registry.standard.reductions import SumReduce
-from nnefkit.registry.standard.sources import Copy, Update, Variable
+from nnefkit.registry.standard.sources import Update, Variable
 from nnefkit.registry.standard.unary import ABS, SQR, SQRT
 from nnefkit.registry.tract_core.cells import GruSeq
 from nnefkit.registry.tract_core.scan import Output, Scan, Scanned, State
 from nnefkit.registry.tract_extra.exp_norms import ExpMeanNorm, ExpNorm, ExpUnitNorm
 from nnefkit.rewrites.expand_rnn import Loop, Wires
 from nnefkit.state.detection import carries_state
-from nnefkit.state.exposer import Exposer, exposing, selected
+from nnefkit.state.exposer import Exposer, exposing, named, selected
 
 
 @exposing(Variable)
@@ -89,17 +89,15 @@ def _gated(outer: Exposer, op: Scan) -> Scan:
     copies = dict(zip(old.inputs, parameters, strict=True))
     g.inline(old.nodes, copies)
     for tensor in old.producers:
-        copies[tensor].name = tensor.name and names.fresh(f"{tensor.name}_value")
+        copies[tensor].name = f"{tensor.name}_ungated" if tensor in old.outputs else tensor.name
     held = {p.result: t for p, t in zip(op.ports, parameters, strict=True) if isinstance(p, State)}
 
     def gate(index: int, idle: Tensor | None) -> Tensor:
         new = copies[old.outputs[index]]
         other = emit.reshape_fewest_axes(g, idle, new.fact.shape) if idle else 0.0
-        result = g.apply(Copy(), selected(g, is_live, new, other))
-        name = old.outputs[index].name
+        name = g.stem = old.outputs[index].name
         is_own = name not in {tensor.name for tensor in (*parameters, *results)}
-        result.name, result.given = name if is_own else names.fresh(name), True
-        return result
+        return named(g, selected(g, is_live, new, other), name if is_own else names.fresh(name))
 
     results: list[Tensor] = []
     for index in range(len(old.outputs)):

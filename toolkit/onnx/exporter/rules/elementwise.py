@@ -72,9 +72,8 @@ def integer_power(g: ToOnnx, op: Operation, x: Tensor, y: Tensor) -> Tensor | No
         return None
     exponent, zero = g.scalar(y), g.number(0, x)
     if exponent is None or exponent < 1 or y.fact.rank > x.fact.rank:
-        is_fraction = g.apply(
-            AND, g.apply(LT, y, zero), g.apply(NE, g.apply(ABS, x), g.number(1, x))
-        )
+        is_unit = g.apply(EQ, g.apply(ABS, x), g.number(1, x))
+        is_fraction = g.apply(AND, g.apply(LT, y, zero), g.apply(NOT, is_unit))
         return g.apply(Select(), is_fraction, zero, g.onnx("Pow", *g.aligned(x, g.apply(ABS, y))))
     result = x
     for bit in f"{exponent:b}"[1:]:

@@ -87,8 +87,7 @@ def resize(g: ToOnnx, op: Resize | OnnxResize, input: Tensor, *others: Tensor | 
     scales, sizes, roi, fields = *others, None, dict[str, Any]()
     if isinstance(op, OnnxResize):
         sizes, roi = None, sizes if op.coord_transformer == CROP else None
-        names = ("cubic_coeff_a", "exclude_outside", "antialias", "extrapolation_value")
-        fields = {name: getattr(op, name) for name in names}
+        fields = _options(g, op)
     roi, scales, sizes = (
         t and g.reshape(emit.cast(g, t, dtype), (dims.volume(t.fact.shape),))
         for t, dtype in ((roi, FLOAT32), (scales, FLOAT32), (sizes, INT64))
@@ -104,6 +103,19 @@ def resize(g: ToOnnx, op: Resize | OnnxResize, input: Tensor, *others: Tensor | 
         **fields,
     )
     return emit.cast(g, result, fact.dtype)
+
+
+def _options(g: ToOnnx, op: OnnxResize) -> dict[str, Any]:
+    """Runtimes refuse an option that the interpolator has no use for."""
+    if op.interpolator == "nearest" and op.exclude_outside:
+        raise g.refusal("runtimes have no 'exclude_outside' here, so the shapes must be fixed")
+    antialias = op.antialias and op.interpolator != "nearest"
+    return {
+        "antialias": antialias,
+        "exclude_outside": op.exclude_outside and (antialias or op.interpolator == "cubic"),
+        "cubic_coeff_a": float(op.cubic_coeff_a),
+        "extrapolation_value": float(op.extrapolation_value),
+    }
 
 
 def _is_common(

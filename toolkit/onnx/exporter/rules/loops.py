@@ -2,9 +2,12 @@
 
 from typing import Any
 
+import numpy as np
+
 from nnefkit.conversion.common import inlined
+from nnefkit.nnef import dims
 from nnefkit.nnef.dims import Dim
-from nnefkit.nnef.facts import FLOAT32
+from nnefkit.nnef.facts import FLOAT32, Fact
 from nnefkit.nnef.values import Tensor
 from nnefkit.onnx.exporter.converter import ToOnnx, lowering
 from nnefkit.onnx.exporter.operators import Subgraph, live_nodes
@@ -19,6 +22,10 @@ from nnefkit.state import carries_state
 @lowering(Submodel)
 def submodel(g: ToOnnx, op: Submodel, inputs: list[Tensor]) -> list[Tensor]:
     return inlined(g, op.body, inputs, op.label)
+
+
+def _zeros(g: ToOnnx, fact: Fact) -> Tensor:
+    return g.filled(fact.shape, g.constant(np.zeros((), fact.dtype)))
 
 
 def _whole_chunks(g: ToOnnx, input: Tensor, port: Scanned, count: Dim) -> Tensor:
@@ -46,21 +53,33 @@ def _joined(g: ToOnnx, steps: Tensor, output: Output) -> Tensor:
 
 
 @lowering(Scan)
-def scan(g: ToOnnx, op: Scan, inputs: list[Tensor]) -> list[Tensor]:
+def short_scan(g: ToOnnx, op: Scan, inputs: list[Tensor]) -> list[Tensor] | None:
     if carries_state(op.changed(reset_every_turn=True)):
         raise g.refusal("it expands to a loop that skips steps, or whose body has state")
     count, rows = op.step_count([t.fact for t in inputs]), list(zip(inputs, op.ports, strict=True))
+    if count == 0:  # which runtimes refuse
+        held = {port.result: tensor for tensor, port in rows if isinstance(port, State)}
+        return [
+            g.reshape(held[output.result], old.fact.shape)
+            if output.last and output.result in held
+            else _zeros(g, old.fact)
+            for output, old in zip(op.outputs, g.node.outputs, strict=True)
+        ]
     if count == 1:  # as in a pulsed model
         chunks = [_whole_chunks(g, t, p, 1) if isinstance(p, Scanned) else t for t, p in rows]
         results = g.inlined(op.body, chunks)
         return [results[output.result] for output in op.outputs]
+    return None
 
+
+@lowering(Scan)
+def scan(g: ToOnnx, op: Scan, inputs: list[Tensor]) -> list[Tensor]:
+    count, rows = op.step_count([t.fact for t in inputs]), list(zip(inputs, op.ports, strict=True))
     # ONNX gives the last value only of a state, so any other result becomes one that is not read.
     states = {i: (t, p.result) for i, (t, p) in enumerate(rows) if isinstance(p, State)}
     for result in dict.fromkeys(output.result for output in op.outputs if output.last):
         if all(result != carried for _, carried in states.values()):
-            fact = op.body.outputs[result].fact
-            states[len(rows) + result] = g.filled(fact.shape, g.constant(0, fact.dtype)), result
+            states[len(rows) + result] = _zeros(g, op.body.outputs[result].fact), result
     scanned = {i: p for i, p in enumerate(op.ports) if isinstance(p, Scanned)}
     sequences = {i: _steps_first(g, inputs[i], port, count) for i, port in scanned.items()}
     joined = [output for output in op.outputs if not output.last]
@@ -97,8 +116,9 @@ def scan(g: ToOnnx, op: Scan, inputs: list[Tensor]) -> list[Tensor]:
 
 @lowering(GruSeq)
 def gru(g: ToOnnx, op: GruSeq, x: Tensor, w: Any, r: Tensor, b: Any, h: Tensor) -> Any:
+    """onnxruntime's GRU aborts on an empty input, so one that may be empty becomes a scan."""
     batch, time, _ = x.fact.shape
-    if op.projected or x.fact.dtype != FLOAT32 or time == 0:
+    if op.projected or x.fact.dtype != FLOAT32 or not dims.at_least(batch * time, 1):
         return None
     weights = [emit.unsqueeze(g, matrix, 0) for matrix in (w, r)]
     bias = g.reshape(b, (1, 6 * op.hidden)) if op.has_bias else None
@@ -112,8 +132,8 @@ def gru(g: ToOnnx, op: GruSeq, x: Tensor, w: Any, r: Tensor, b: Any, h: Tensor) 
         linear_before_reset=1,
     )
     states = emit.transpose(g, emit.squeeze(g, every, 1), (1, 0))
-    y = states if op.emit_y else g.filled((batch, 0, op.hidden), g.number(0, x))
+    y = states if op.emit_y else _zeros(g, g.node.output.fact)
     return y, emit.transpose(g, last, (1, 0))
 
 
-RULES = [submodel, scan, gru, *expand_rnn.RULES]
+RULES = [submodel, short_scan, scan, gru, *expand_rnn.RULES]

@@ -41,6 +41,25 @@ def mean(g: ToOnnx, op: SumReduce, input: Tensor) -> Tensor | None:
     return emit.cast(g, g.apply(DIV, total, g.integers(count)), input.fact.dtype)
 
 
+@lowering(SumReduce)
+def integer_sum(g: ToOnnx, op: SumReduce, input: Tensor) -> Tensor | None:
+    """onnxruntime's ReduceSum adds integers as float64, and saturates. Its CumSum is exact."""
+    if input.fact.dtype.kind == "f":
+        return None
+    if input.fact.dtype.itemsize < INT64.itemsize:
+        return _sum(g, emit.cast(g, input, INT64), op.axes)
+    for axis in op.axes:
+        terms = emit.pad_axis(g, input, axis, (0, 1))  # the axis may be empty
+        sums = g.apply(Cumsum(axis=axis, exclusive=False, reverse=True), terms)
+        input = emit.slice_axis(g, sums, axis, 0, 1)
+    return input
+
+
+def _sum(g: ToOnnx, terms: Tensor, axes: tuple[int, ...]) -> Tensor:
+    like = terms.fact.with_shape(g.node.output.fact.shape)
+    return g.onnx("ReduceSum", terms, g.integers(axes), like=like) if axes else terms
+
+
 @lowering(AllReduce, AnyReduce, MaxReduce, MinReduce)
 def logical(g: ToOnnx, op: Reduction, input: Tensor) -> Tensor | None:
     """By counting, which gives the right answer for an empty axis too."""
@@ -48,7 +67,7 @@ def logical(g: ToOnnx, op: Reduction, input: Tensor) -> Tensor | None:
         return None
     is_all, flags = isinstance(op, AllReduce | MinReduce), emit.cast(g, input, BOOL)
     counted = emit.cast(g, g.apply(NOT, flags) if is_all else flags, INT64)
-    some = emit.cast(g, g.apply(SumReduce(axes=op.axes), counted), BOOL)
+    some = emit.cast(g, _sum(g, counted, op.axes), BOOL)
     return g.apply(NOT, some) if is_all else some
 
 
@@ -92,4 +111,4 @@ def top_k(g: ToOnnx, op: TopK, input: Tensor, k: Tensor) -> list[Tensor]:
     return g.onnx_all("TopK", operands, facts, axis=op.axis, largest=op.largest)
 
 
-RULES = [mean, logical, unsigned, reduction, position, cumsum, top_k]
+RULES = [mean, integer_sum, logical, unsigned, reduction, position, cumsum, top_k]

@@ -72,7 +72,7 @@ def experts(g: ToOnnx, op: MixtureOfExperts, *operands: Tensor | None) -> Tensor
 @lowering(CausalConv1dUpdate)
 def causal_conv(g: ToOnnx, op: CausalConv1dUpdate, *operands: Tensor) -> list[Tensor]:
     input, weight, state = _in_one_type(g, *operands)
-    (_, channels, time), taps = input.fact.shape, weight.fact.shape[-1]
+    (_, channels, time), (taps,) = input.fact.shape, g.fixed(weight.fact.shape[-1:])
     frames, filter = emit.concat(g, [state, input], 2), g.reshape(weight, (channels, 1, taps))
     # The first window lies wholly on the state, and belongs to the run before.
     sums = g.apply(Conv(padding=((0, 0),), groups=0), frames, filter, 0.0)
