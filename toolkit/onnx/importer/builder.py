@@ -247,7 +247,7 @@ class GraphBuilder(Builder):
         return f"give {' '.join(options)} (in Python, shapes= and constants=)"
 
     def _with_equal_extents(self, tensors: list[Tensor]) -> list[Tensor]:
-        """Where `S` meets `2 * ((S + 1) / 2)`, tract must be told that the result has the latter."""
+        """Where `S` meets `2 * ((S + 1) / 2)`, tract must be told which the result has."""
         shape = broadcast(*(tensor.fact.shape for tensor in tensors))
         written = {extent for tensor in tensors for extent in tensor.fact.shape} - {dims.UNKNOWN}
 

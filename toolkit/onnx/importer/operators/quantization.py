@@ -14,9 +14,10 @@ from nnefkit.onnx.importer.operators.products import as_matrices
 from nnefkit.onnx.importer.operators.slicing import part
 from nnefkit.onnx.importer.operators.windows import conv_attributes
 from nnefkit.onnx.importer.reading import dtype_of, type_name, widened_dtype
-from nnefkit.onnx.importer.rule import positive_axis, (
+from nnefkit.onnx.importer.rule import (
     OnnxNode,
     Rules,
+    positive_axis,
     unsupported,
 )
 from nnefkit.registry import emit

@@ -200,7 +200,14 @@ def average_pool(g: GraphBuilder, node: OnnxNode, x: Tensor) -> Tensor:
         return g.apply(AvgPool(**_pool(rounded, "ignore")), x)
     if rounded == windows:
         return g.apply(AvgPool(**_pool(windows, "constant")), x)
-    # The padding that was written counts, and that of `ceil_mode` does not.
+    # The padding that was written counts. Exporters and onnxruntime leave out that of `ceil_mode`,
+    # but the tests of the operator's version 22 count it too.
+    overhangs = any(dims.negative(w.after - r.after) for w, r in zip(windows, rounded, strict=True))
+    if overhangs and node.opset >= 22 and node.file.model.producer_name != "pytorch":
+        raise unsupported(
+            "with both ceil_mode and count_include_pad, ONNX's reference and onnxruntime divide "
+            "the last window by different counts; write its padding out in 'pads'"
+        )
     pairs = [
         (w.before, dims.minimum(w.after, r.after)) for w, r in zip(windows, rounded, strict=True)
     ]
