@@ -82,8 +82,7 @@ class Planner:
         program.constants.update(known)
         program.extend(nodes)
         if not self.reference:
-            for rules in passes.PASSES:
-                program.rewrite(rules)
+            passes.optimize(program)
         return program, keys
 
     def _advances(self, program: Program, keys: Keys) -> dict[Node, Callable[[Binding], Advance]]:

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from functools import partial
-from math import sqrt
 
 import numpy as np
 from attrs import frozen
@@ -28,7 +27,6 @@ _ERF_POLYNOMIAL = (
     -5.66848533e-6,
     1.4185274e-7,
 )
-_GELU = [np.array(c / 2**power / sqrt(2), FLOAT32) for power, c in enumerate(_ERF_POLYNOMIAL)]
 _ONE, _HALF = np.array(1, FLOAT32), np.array(0.5, FLOAT32)
 
 
@@ -54,12 +52,12 @@ def sigmoid(site: Site, op: Operation) -> Kernel | None:
     return Kernel(lambda x: reciprocal(add(exp(negative(x)), _ONE)), site.node.inputs)
 
 
-def _gelu(x: Array, out: Array, a: Array, square: Array) -> None:
-    np.multiply(np.square(x, square), _GELU[-1], a)
-    for coefficient in _GELU[-2:0:-1]:
+def _gelu(polynomial: list[Array], x: Array, out: Array, a: Array, square: Array) -> None:
+    np.multiply(np.square(x, square), polynomial[-1], a)
+    for coefficient in polynomial[-2:0:-1]:
         a += coefficient
         a *= square
-    a += _GELU[0]
+    a += polynomial[0]
     a *= x
     np.tanh(a, a)
     a += _ONE
@@ -81,13 +79,32 @@ def _silu(x: Array, out: Array, a: Array, b: Array) -> None:
     np.divide(x, _one_plus_decay(x, a), out)
 
 
+def _round_to_float16(x: Array, out: Array, a: Array, b: Array) -> None:
+    bits, a_bits = x.view(np.uint32), a.view(np.uint32)
+    np.bitwise_and(bits, 0x7F800000, a_bits)
+    # Adding this leaves the 11 bits that float16 has at the item's exponent.
+    np.multiply(a.clip(2.0**-14, 2.0**16, a), 1.5 * 2**13, a)
+    np.subtract(np.add(x, a, b), a, b)
+    b *= 2.0**112  # overflows where float16 does
+    b *= 2.0**-112
+    np.bitwise_or(b.view(np.uint32), np.bitwise_and(bits, 0x80000000, a_bits), out.view(np.uint32))
+
+
 def _leaky(slope: Scaling, x: Array, out: Array, a: Array, b: Array) -> None:
     np.maximum(x, slope[0](x, slope[1], a), out=out)
 
 
-GELU = Activation("gelu", _gelu)
-"""x * (1 + erf(x / sqrt(2))) / 2."""
 SILU = Activation("silu", _silu)
+ROUND_TO_FLOAT16 = Activation("round_to_float16", _round_to_float16)
+"""As a cast to float16 and back, which numpy makes one item at a time."""
+
+
+def gelu(factor: float) -> Activation:
+    """x * (1 + erf(x * factor)) / 2, for a factor near 1 / sqrt(2)."""
+    polynomial = [
+        np.array(c * factor ** (2 * n + 1), FLOAT32) for n, c in enumerate(_ERF_POLYNOMIAL)
+    ]
+    return Activation("gelu", partial(_gelu, polynomial))
 
 
 def leaky_relu(slope: Scaling) -> Activation:
@@ -101,7 +118,7 @@ def _in_blocks(site: Site, passes: Passes) -> Kernel:
     def run(x: Array) -> Array:
         count, length = x.size, min(x.size, CACHED_ITEMS)
         if count < FEWEST_ITEMS:
-            passes(x, out := np.empty_like(x), out, np.empty_like(x))
+            passes(x, out := np.empty_like(x), np.empty_like(x), np.empty_like(x))
             return out
         layout = layout_of(x.strides)
         x = contiguous(x.transpose(layout.order))

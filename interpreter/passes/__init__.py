@@ -1,7 +1,14 @@
 """Rewrites that make a program faster. They change the plan, never the model that is saved."""
 
-from nnefkit.interpreter.passes import activations, attention, convolution, products, simplify
-from nnefkit.interpreter.program import Rule, Rules
+from nnefkit.interpreter.passes import (
+    activations,
+    attention,
+    convolution,
+    float16,
+    products,
+    simplify,
+)
+from nnefkit.interpreter.program import Program, Rule, Rules
 
 
 def _joined(*sets: Rules) -> Rules:
@@ -12,7 +19,7 @@ def _joined(*sets: Rules) -> Rules:
     return joined
 
 
-PASSES = (
-    _joined(simplify.RULES, products.RULES),
-    _joined(simplify.RULES, convolution.RULES, attention.RULES, activations.RULES),
-)
+def optimize(program: Program) -> None:
+    program.rewrite(_joined(simplify.RULES, products.RULES))
+    float16.widen(program)
+    program.rewrite(_joined(simplify.RULES, convolution.RULES, attention.RULES, activations.RULES))

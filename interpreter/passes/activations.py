@@ -17,7 +17,7 @@ from nnefkit.registry.standard.reductions import SumReduce
 from nnefkit.registry.standard.unary import SIGMOID, SQR
 from nnefkit.registry.tract_core.elementwise import ERF
 
-_ROUNDING = 2e-7
+_ROUNDING = 1e-3  # float16's
 
 
 _SCALED = either(inner(MUL, "x", "factor", commutes=True), inner(DIV, "x", "divisor"))
@@ -57,7 +57,7 @@ def _gelu(program: Program, node: Node) -> Node | None:
         numbers = program.scalar(found["half"]), program.scalar(found["one"])
         is_gelu = numbers == (0.5, 1) and isclose(_factor(scaling), sqrt(0.5), rel_tol=_ROUNDING)
         if is_gelu and argument is x and x.fact == node.output.fact:
-            return program.replacing(node, activations.GELU, x)
+            return program.replacing(node, activations.gelu(_factor(scaling)), x)
     return None
 
 

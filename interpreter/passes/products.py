@@ -1,21 +1,14 @@
-"""Brings other products to the forms that have fast kernels."""
-
-import numpy as np
+"""Spells an einsum as the product that has fast kernels."""
 
 from nnefkit.interpreter.binding import Binding
 from nnefkit.interpreter.passes.simplify import reshaped, transposed
 from nnefkit.interpreter.program import Program, Rules
 from nnefkit.nnef import dims
 from nnefkit.nnef.dims import Dim
-from nnefkit.nnef.facts import FLOAT32
 from nnefkit.nnef.graph import Node
-from nnefkit.nnef.operation import Convert
 from nnefkit.nnef.values import Tensor
-from nnefkit.registry.standard.convolution import Conv
 from nnefkit.registry.standard.products import MatMul
 from nnefkit.registry.tract_core.einsum import Einsum
-
-_MOST_WEIGHTS_WIDENED = 1 << 24
 
 
 def _einsum_as_matmul(program: Program, node: Node) -> Tensor | None:
@@ -67,20 +60,4 @@ def _einsum_as_matmul(program: Program, node: Node) -> Tensor | None:
     return reshaped(program, result, node.output.fact.shape)
 
 
-def _widen_weights(program: Program, node: Node) -> Node | None:
-    """BLAS has no float16, and converting weights at every run takes longer than the product."""
-    if type(node.op) not in (MatMul, Conv) or node.output.fact.dtype != np.float16:
-        return None
-    weights = program.constants.get(node.inputs[1])
-    if weights is None or weights.size > _MOST_WEIGHTS_WIDENED:
-        return None
-    wide = [program.apply(Convert(FLOAT32), t.fact.shape, t, dtype=FLOAT32) for t in node.inputs]
-    result = program.apply(node.op, node.output.fact.shape, *wide)
-    return program.replacing(node, Convert(node.output.fact.dtype), result)
-
-
-RULES: Rules = {
-    Einsum.name: [_einsum_as_matmul],
-    MatMul.name: [_widen_weights],
-    Conv.name: [_widen_weights],
-}
+RULES: Rules = {Einsum.name: [_einsum_as_matmul]}

@@ -98,13 +98,6 @@ def test_einsum(expr, a, b, is_product):
     assert_as_reference(model, inputs)
 
 
-def test_float16_weights_are_widened_once():
-    inputs, w = {"x": floats(4, 30).astype("f2")}, floats(30, 20).astype("f2")
-    model = model_with("y = matmul(x, w);", inputs, {"w": w})
-    assert steps_of(model, inputs) == ["convert", "matmul", "convert"]
-    assert_as_reference(model, inputs, tolerance=1e-3)
-
-
 @pytest.mark.parametrize(
     ("body", "step"),
     [
