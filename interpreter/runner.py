@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property, lru_cache, partial
 from itertools import count
 from time import perf_counter
@@ -11,10 +12,12 @@ import numpy as np
 from attrs import evolve
 
 from nnefkit.grammar.limits import building_trees, current_limits, deep_recursion
+from nnefkit.interpreter import threads
 from nnefkit.interpreter.binding import Binding
 from nnefkit.interpreter.inputs import checked_inputs, read_symbols
 from nnefkit.interpreter.profile import Profile, profile_of
 from nnefkit.interpreter.reference import RunGraph, State
+from nnefkit.nnef import dims
 from nnefkit.nnef.facts import Array
 from nnefkit.nnef.graph import Graph, Node, needed_nodes
 from nnefkit.nnef.operation import Stateful
@@ -29,8 +32,8 @@ Symbols = tuple[tuple[str, int], ...]
 MOST_PLANS = 64
 _MOST_SYMBOLIC_PLANS = 4
 _CACHED_ITEMS = 1 << 13
-# numpy copies a broadcast operand into buffers of this many items, unless its rows are as long.
-_BUFFERED_ITEMS = 1024
+# With smaller tensors, no product is large enough for threads.
+_FEWEST_ITEMS_FOR_THREADS = 1 << 12
 
 
 class Runner:
@@ -83,7 +86,9 @@ class Runner:
         self, inputs: Sequence[Array], state: State, outer: Symbols = ()
     ) -> Sequence[Array]:
         """Run on arrays of the right types. The results are not the caller's to change."""
-        return self.plan(tuple([array.shape for array in inputs]), state, outer).run(inputs, state)
+        plan = self.plan(tuple([array.shape for array in inputs]), state, outer)
+        with self._threads:
+            return plan.run(inputs, state)
 
     def plan(self, shapes: Shapes, state: State | None = None, outer: Symbols = ()) -> "Runnable":
         """The plan for inputs of these shapes, and for the symbols that the state tells.
@@ -102,14 +107,21 @@ class Runner:
         self, plan: "Runnable", arrays: list[Array], state: State | None, watch: "Watch | None"
     ) -> dict[str, Array]:
         new_state = dict(state or {})
-        with np.errstate(all="ignore"):
-            np.setbufsize(_BUFFERED_ITEMS)
+        with np.errstate(all="ignore"), self._threads:
+            np.setbufsize(threads.BUFFERED_ITEMS)
             outputs = plan.run(arrays, new_state, watch)
             if state is not None and new_state:
                 state.update(copy.deepcopy(new_state))  # it may hold views of the caller's arrays
         return {
             t.name: _row_major_copy(out) for t, out in zip(self.graph.outputs, outputs, strict=True)
         }
+
+    @cached_property
+    def _threads(self) -> AbstractContextManager[None]:
+        operands = (t for node in self._needed.all_nodes() for t in node.inputs)
+        sizes = (dims.known_volume(tensor.fact.shape) for tensor in operands)
+        is_large = any(size is None or size >= _FEWEST_ITEMS_FOR_THREADS for size in sizes)
+        return threads.pool if is_large and not self.reference else nullcontext()
 
     @cached_property
     def _planner(self) -> "Planner":

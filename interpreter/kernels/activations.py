@@ -6,8 +6,9 @@ from functools import partial
 import numpy as np
 from attrs import frozen
 
+from nnefkit.interpreter import threads
 from nnefkit.interpreter.kernels.elementwise import Scaling
-from nnefkit.interpreter.kernels.memory import CACHED_ITEMS, contiguous, empty, layout_of
+from nnefkit.interpreter.kernels.memory import CACHED_ITEMS, contiguous, empty, layout_of, spans
 from nnefkit.interpreter.plan import Kernel, Site
 from nnefkit.interpreter.program import FEWEST_ITEMS, may_be_large
 from nnefkit.nnef.facts import FLOAT32, Array
@@ -27,6 +28,7 @@ _ERF_POLYNOMIAL = (
     -5.66848533e-6,
     1.4185274e-7,
 )
+_FEWEST_SHARED, _SHARED_BLOCK = 1 << 16, 1 << 17
 _ONE, _HALF = np.array(1, FLOAT32), np.array(0.5, FLOAT32)
 
 
@@ -116,18 +118,22 @@ def _in_blocks(site: Site, passes: Passes) -> Kernel:
     in_place = bool(site.spare)
 
     def run(x: Array) -> Array:
-        count, length = x.size, min(x.size, CACHED_ITEMS)
-        if count < FEWEST_ITEMS:
+        if x.size < FEWEST_ITEMS:
             passes(x, out := np.empty_like(x), np.empty_like(x), np.empty_like(x))
             return out
         layout = layout_of(x.strides)
         x = contiguous(x.transpose(layout.order))
-        out, (a, b) = x if in_place else empty(x.shape), empty((2, length))
+        out = x if in_place else empty(x.shape)
         items, results = x.reshape(-1), out.reshape(-1)
-        for start in range(0, count, length):
-            if count - start < length:
-                a, b = a[: count - start], b[: count - start]
-            passes(items[start : start + length], results[start : start + length], a, b)
+
+        def compute(span: slice) -> None:
+            block = items[span]
+            passes(block, results[span], empty(block.shape), empty(block.shape))
+
+        # Between short calls, threads would mostly wait for Python's lock.
+        shares = max(min(threads.count(), x.size // _FEWEST_SHARED), 1)
+        length = CACHED_ITEMS if shares == 1 else _SHARED_BLOCK
+        threads.for_each(compute, list(spans(x.size, length, shares)), shares)
         return out.transpose(layout.back)
 
     return Kernel(run, site.node.inputs)

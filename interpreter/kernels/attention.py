@@ -10,6 +10,7 @@ import numpy as np
 from attrs import frozen
 from numpy.lib.stride_tricks import sliding_window_view
 
+from nnefkit.interpreter import threads
 from nnefkit.interpreter.binding import Binding
 from nnefkit.interpreter.kernels import blas
 from nnefkit.interpreter.kernels.elementwise import Scaling
@@ -21,7 +22,7 @@ from nnefkit.nnef.operation import Operation
 
 Ints = tuple[int, ...]
 FEWEST_QUERIES = 8
-_MOST_SCORES = 1 << 17
+_MOST_SCORES, _FEWEST_SCORES_SHARED = 1 << 17, 1 << 16
 _LOWEST = float(np.finfo(FLOAT32).min)
 
 
@@ -64,7 +65,8 @@ def _in_blocks(op: Attention, shape: Ints, k_shape: Ints, masks: Ints) -> Functi
     heads, (queries, width), keys = prod(shape[:-2]), shape[-2:], k_shape[-2]
     sharing = heads // prod(k_shape[:-2])
     is_long = queries * keys > _MOST_SCORES
-    head_spans = list(spans(heads, _MOST_SCORES // (queries * keys) if sharing == 1 else 1))
+    most_heads = _MOST_SCORES // (queries * keys) if sharing == 1 else 1
+    most_shares = max(heads * queries * keys // _FEWEST_SCORES_SHARED, 1)
     length = blas.PANEL_WIDTH * (1 if blas.tiles_pay() else 4) if is_long else queries
     query_spans = [slice(start, start + length) for start in range(0, queries, length)]
     mask_of = np.broadcast_to(np.arange(prod(masks)).reshape(masks), shape[:-2]).ravel()
@@ -76,7 +78,9 @@ def _in_blocks(op: Attention, shape: Ints, k_shape: Ints, masks: Ints) -> Functi
             mask = mask.reshape(-1, *mask.shape[-2:]).mT
             if len(mask) < heads and mask.strides[-1] != mask.itemsize:
                 mask = contiguous(mask)
-        for group in head_spans:
+
+        def attend(part: tuple[slice, list[slice]]) -> None:
+            group, query_spans = part
             theirs = slice(group.start // sharing, (group.stop - 1) // sharing + 1)
             k_rows, v_columns = k[theirs], v[theirs].mT
             if is_long:
@@ -87,6 +91,12 @@ def _in_blocks(op: Attention, shape: Ints, k_shape: Ints, masks: Ints) -> Functi
                     added = mask[..., span] if mask.shape[-1] > 1 else mask
                     added = added[mask_of[group]] if len(mask) > 1 else added
                 _attend(op, q[group, span].mT, k_rows, v_columns, added, out[group, :, span])
+
+        shares = min(threads.count(), most_shares)
+        groups = list(spans(heads, most_heads, shares))
+        cuts = 1 if len(groups) % shares == 0 else min(shares, len(query_spans))
+        parts = [(group, query_spans[cut::cuts]) for group in groups for cut in range(cuts)]
+        threads.for_each(attend, parts, shares)
         return out.mT.reshape(shape)
 
     return run

@@ -10,6 +10,7 @@ from functools import cache
 
 import numpy as np
 
+from nnefkit.interpreter import threads
 from nnefkit.interpreter.kernels.memory import contiguous, empty, packed, spans
 from nnefkit.nnef.facts import Array
 
@@ -18,9 +19,11 @@ Part = tuple[slice, slice, Array]
 MOST_PRODUCTS = 1_000_000
 """OpenBLAS's bound on rows * depth * columns for a small matrix."""
 PANEL_WIDTH = 64
+FEWEST_PRODUCTS_SHARED = 4_000_000
+"""For each thread. Fewer take about as long as waking it does."""
+_FEWEST_WEIGHTS_SHARED = 1 << 19  # with few rows, reading the weights takes the time
 _FEWEST_ROWS = 8
 _DEEPEST = 1600
-_MOST_THREADS = 2
 _MOST_CACHED = 1 << 17  # items of the panels that one pass over the left operand meets
 _MOST_COLD_PRODUCTS = 200_000
 _SMALL_MATRIX_CORES = ("SkylakeX", "Cooperlake", "SapphireRapids")
@@ -28,16 +31,35 @@ _SMALL_MATRIX_CORES = ("SkylakeX", "Cooperlake", "SapphireRapids")
 
 @cache
 def tiles_pay() -> bool:
-    """Small matrices run on one thread: a little slower than two, which stall on a busy core."""
-    # Only a plan with a large product waits for this import.
-    from threadpoolctl import threadpool_info  # type: ignore[import-untyped]
+    cores = [getattr(library, "architecture", None) for library in threads.blas_libraries()]
+    return bool(cores) and all(core in _SMALL_MATRIX_CORES for core in cores)
 
-    libraries = [found for found in threadpool_info() if found["user_api"] == "blas"]
-    libraries = [found for found in libraries if "numpy" in found["filepath"]] or libraries
-    return bool(libraries) and all(
-        found.get("architecture") in _SMALL_MATRIX_CORES and found["num_threads"] <= _MOST_THREADS
-        for found in libraries
-    )
+
+def shares(extent: int, products: int, multiple: int = 1) -> list[slice]:
+    """An axis of a result, cut into a share for each thread that so many products keep busy."""
+    count = max(min(threads.count(), products // FEWEST_PRODUCTS_SHARED), 1)
+    length = -(-extent // (count * multiple)) * multiple
+    return [slice(start, start + length) for start in range(0, extent, length)]
+
+
+def multiply(a: Array, b: Array, out: Array) -> None:
+    """`np.matmul` on operands of one rank, over the threads."""
+    products = out.size * a.shape[-1]
+    if products < 2 * FEWEST_PRODUCTS_SHARED and b.size < _FEWEST_WEIGHTS_SHARED:
+        np.matmul(a, b, out=out)
+        return
+    # Whole matrices of a stack, or else the longer side, so that the least is copied twice.
+    stacked = [axis for axis, extent in enumerate(out.shape[:-2]) if extent >= threads.count()]
+    axis = (*stacked, out.ndim - 1 - (out.shape[-2] > out.shape[-1]))[0]
+
+    def multiply_share(span: slice) -> None:
+        index = (*[slice(None)] * axis, span)
+        left = a if axis == out.ndim - 1 or a.shape[axis] == 1 else a[index]
+        right = b if axis == out.ndim - 2 or b.shape[axis] == 1 else b[index]
+        np.matmul(left, right, out=out[index])
+
+    work = max(products, b.size * 2 * FEWEST_PRODUCTS_SHARED // _FEWEST_WEIGHTS_SHARED)
+    threads.for_each(multiply_share, shares(out.shape[axis], work, 1 if stacked else 16))
 
 
 class Panels:
@@ -54,7 +76,7 @@ class Panels:
         if self._parts:
             _multiply_parts(left, self._parts, out, left_is_cold)
         else:
-            np.matmul(left, self._kept[0], out=out)
+            multiply(left, self._kept[0], out)
 
     def _keep(self, array: Array) -> Array:
         self._kept.append(packed(array))
@@ -63,10 +85,14 @@ class Panels:
 
 def multiply_weights(weights: Array, right: Array, out: Array) -> None:
     """Set `out` to `weights @ right`, reading the row-major weights once, where they lie."""
-    if right.shape[1] > 1 and tiles_pay():
-        _multiply_parts(weights, _parts_of(right, contiguous), out, left_is_cold=True)
-    else:
-        np.matmul(weights, right, out=out)
+    if right.shape[1] == 1 or not tiles_pay():
+        multiply(weights, right, out)
+        return
+    parts, products = _parts_of(right, contiguous), weights.size * max(right.shape[1], 16)
+    threads.for_each(
+        lambda rows: _multiply_parts(weights[rows], parts, out[rows], left_is_cold=True),
+        shares(len(weights), products, _FEWEST_ROWS),
+    )
 
 
 def fastest_width(columns: int) -> int:

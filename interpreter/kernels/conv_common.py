@@ -1,6 +1,6 @@
 """What the kernels of a convolution share. They keep channels last in memory."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from math import prod
 from typing import Self
 
@@ -117,9 +117,13 @@ def patches_in(whole: Array, windows: Sequence[Window], counts: Sequence[int]) -
     )
 
 
-def blocks_of(shape: Sequence[int], positions: int) -> Iterator[Block]:
-    """Cut the first two axes of [batch, *positions] into contiguous blocks of about that size."""
-    if (image := prod(shape[1:])) <= positions:
-        return ((images, slice(None)) for images in spans(shape[0], positions // image))
-    rows = list(spans(shape[1], positions // prod(shape[2:])))
-    return ((slice(image, image + 1), span) for image in range(shape[0]) for span in rows)
+def blocks_of(shape: Sequence[int], positions: int, shares: int = 1) -> list[Block]:
+    """Cut the first two axes of [batch, *positions] into contiguous blocks of about that size.
+
+    As far as it can, it makes the same number for each of `shares` threads.
+    """
+    image, batch = prod(shape[1:]), shape[0]
+    if image <= positions and batch >= shares:
+        return [(images, slice(None)) for images in spans(batch, positions // image, shares)]
+    rows = list(spans(shape[1], positions // prod(shape[2:]), shares))
+    return [(slice(index, index + 1), span) for index in range(batch) for span in rows]

@@ -5,14 +5,16 @@ and lets a large item spoil its neighbours' results.
 """
 
 from collections.abc import Callable
-from functools import cached_property
+from functools import cache, cached_property, partial
 from math import prod
 
 import numpy as np
 
+from nnefkit.interpreter import threads
 from nnefkit.interpreter.binding import Binding
 from nnefkit.interpreter.kernels import blas
 from nnefkit.interpreter.kernels.conv_common import (
+    Block,
     Convolution,
     Epilogue,
     blocks_of,
@@ -30,7 +32,7 @@ Ints = tuple[int, ...]
 _MOST_GATHERED = 1 << 13
 _LARGE_FILTER = 1 << 17
 _ZERO = np.zeros(1, FLOAT32)
-_FEWEST_POSITIONS, _FEWEST_POSITIONS_FOR_THREADS = 200, 1024
+_FEWEST_POSITIONS, _FEWEST_POSITIONS_UNTILED = 200, 1024
 
 
 def convolution(site: Site, op: Convolution) -> Kernel:
@@ -141,9 +143,12 @@ def _by_patches(op: Convolution, panels: blas.Panels, epilogue: Epilogue, shape:
     """Each position's patch is a row of a product, gathered for a block of positions at a time."""
     (batch, outputs, *counts), groups, spatial = shape, op.groups, len(op.windows)
     depth = op.filter[0].size
-    fewest = _FEWEST_POSITIONS if blas.tiles_pay() else _FEWEST_POSITIONS_FOR_THREADS
+    fewest = _FEWEST_POSITIONS if blas.tiles_pay() else _FEWEST_POSITIONS_UNTILED
     positions = max(4 * CACHED_ITEMS // (groups * depth + outputs), fewest)
-    blocks, padding = list(blocks_of((batch, *counts), positions)), op.padding
+    total, padding = batch * prod(counts), op.padding
+    most_shares = max(total * op.filter.size // blas.FEWEST_PRODUCTS_SHARED, 1)
+
+    blocks_for = cache(partial(blocks_of, (batch, *counts), positions))
 
     def run(x: Array, residual: Array | None = None) -> Array:
         view = patches_in(bordered(channels_last(x), padding, op.border), op.windows, counts)
@@ -152,7 +157,8 @@ def _by_patches(op: Convolution, panels: blas.Panels, epilogue: Epilogue, shape:
             view = np.moveaxis(view.reshape(*view.shape[:-1], groups, -1), -2, 1 + spatial)
         is_cold = view.flags.c_contiguous and view.size > 8 * CACHED_ITEMS  # read in place
         residual = None if residual is None else channels_last(residual)
-        for block in blocks:
+
+        def convolve(block: Block) -> None:
             rows, results = contiguous(view[block]), out[block]
             if groups > 1:
                 grouped = results.reshape(-1, groups, outputs // groups).swapaxes(0, 1)
@@ -160,6 +166,9 @@ def _by_patches(op: Convolution, panels: blas.Panels, epilogue: Epilogue, shape:
             else:
                 panels.multiply(rows.reshape(-1, depth), results.reshape(-1, outputs), is_cold)
             epilogue.apply(results, None if residual is None else residual[block])
+
+        shares = min(threads.count(), most_shares)
+        threads.for_each(convolve, blocks_for(shares), shares)
         return channels_second(out)
 
     return run
@@ -172,7 +181,7 @@ def _depthwise(op: Convolution, epilogue: Epilogue, shape: Ints) -> Function:
     cells = list(np.ndindex(*op.filter.shape[2:]))
     taps = packed(np.repeat(weights[:, None], counts[-1] if spatial > 1 else 1, 1))
     padding = op.padding
-    blocks = list(blocks_of((batch, *counts), CACHED_ITEMS // channels))
+    blocks = blocks_of((batch, *counts), CACHED_ITEMS // channels)
 
     def run(x: Array, residual: Array | None = None) -> Array:
         view = patches_in(bordered(channels_last(x), padding, op.border), op.windows, counts)

@@ -116,9 +116,13 @@ def empty_like(array: Array) -> Array:
     return layout_of(array.strides).empty(array.shape, array.dtype)
 
 
-def spans(extent: int, most: int) -> Iterator[slice]:
-    """The fewest slices of about equal length, at most `most` or else 1, that cover an extent."""
-    length = -(-extent // -(-extent // max(most, 1)))
+def spans(extent: int, most: int, multiple: int = 1) -> Iterator[slice]:
+    """The fewest slices of about equal length, at most `most` or else 1, that cover an extent.
+
+    Their number is rounded up to a `multiple`, where the lengths allow.
+    """
+    count = -(-extent // (max(most, 1) * multiple)) * multiple
+    length = -(-extent // count)
     return (slice(start, min(start + length, extent)) for start in range(0, extent, length))
 
 

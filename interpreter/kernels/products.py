@@ -4,8 +4,6 @@ from functools import cached_property
 from math import prod
 from operator import methodcaller
 
-import numpy as np
-
 from nnefkit.interpreter.binding import Binding
 from nnefkit.interpreter.kernels import blas
 from nnefkit.interpreter.kernels.memory import contiguous, empty, packed
@@ -70,10 +68,10 @@ def _whole(weights: Array, shape: tuple[int, ...]) -> Function:
 
     def large(x: Array) -> Array:
         out = empty((rows, columns))
-        np.matmul(x.reshape(rows, depth), weights, out=out)
+        blas.multiply(x.reshape(rows, depth), weights, out)
         return out.reshape(shape)
 
-    if rows * weights.size > blas.MOST_PRODUCTS:
+    if rows * weights.size > CACHED_WEIGHTS:
         return large
     if len(shape) == 2:
         return methodcaller("dot", weights)
@@ -115,9 +113,9 @@ def _general(op: MatMul, shape: tuple[int, ...], right: tuple[int, ...]) -> Func
         a, b, out = a.mT if transpose_a else a, b.mT if transpose_b else b, empty(shape)
         if is_one_product:
             rows = out.reshape(-1, shape[-1])
-            np.matmul(a.reshape(len(rows), -1), b.reshape(b.shape[-2:]), out=rows)
+            blas.multiply(a.reshape(len(rows), -1), b.reshape(b.shape[-2:]), rows)
         else:
-            np.matmul(a, b, out=out)
+            blas.multiply(a, b, out)
         return out
 
     return product
