@@ -46,6 +46,8 @@ class Shared:
     stored_types: dict[Tensor, int] = field(factory=dict)
     """ONNX's type of each initializer, which may be narrower than its array's."""
     measured: dict[str, Tensor] = field(factory=dict)
+    extents: dict[Dim, None] = field(factory=dict)
+    """The symbolic extents that the model has asked for. None of them is negative."""
     counts: dict[Tensor, str] = field(factory=dict)
     """For a mask, the symbol that counts its items that are not zero."""
     symbols: Names = field(factory=Names)

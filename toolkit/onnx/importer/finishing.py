@@ -67,6 +67,8 @@ def finish_body(
     if any(_symbols(node) & g.shared.measured.keys() - measured for node in nodes):
         raise unsupported("its body needs an extent that depends on data outside the loop")
     read = dict.fromkeys(tensor for node in nodes for tensor in node.inputs)
+    for parameter in parameters:
+        parameter.name = parameter.name if parameter in read else f"_{parameter.name}"
     outer = [tensor for tensor in read if tensor not in own and not _is_literal(g, tensor)]
     inner = {tensor: _parameter_for(g, tensor) for tensor in outer}
     for node in nodes:

@@ -1,11 +1,12 @@
 """Arithmetic, comparisons, logic and casts."""
 
+import operator
 from functools import partial, reduce
 
 import numpy as np
 
 from nnefkit.nnef import dims
-from nnefkit.nnef.facts import BOOL, DType
+from nnefkit.nnef.facts import BOOL, INT32, INT64, DType
 from nnefkit.nnef.values import Tensor
 from nnefkit.onnx.importer import fragments
 from nnefkit.onnx.importer.builder import GraphBuilder
@@ -17,6 +18,7 @@ from nnefkit.onnx.importer.rule import (
     Rules,
     unsupported,
 )
+from nnefkit.onnx.importer.shape_arithmetic import as_integers, is_symbolic, on_items, quotient
 from nnefkit.registry import emit
 from nnefkit.registry.standard.binary import (
     ADD,
@@ -28,6 +30,7 @@ from nnefkit.registry.standard.binary import (
     MIN,
     MUL,
     NE,
+    OR,
     POW,
     SUB,
     Select,
@@ -41,7 +44,7 @@ _SAME_OPERATION = {
     **{name: name.lower() for name in ("Abs", "Ceil", "Exp", "Floor", "Log", "Neg", "Sign")},
     **{name: name.lower() for name in ("Sqrt", "Sin", "Cos", "Tan", "Sinh", "Cosh", "Tanh")},
     **{name: name.lower() for name in ("Asin", "Acos", "Atan", "Asinh", "Acosh", "Atanh")},
-    **{name: name.lower() for name in ("Not", "And", "Or", "Relu", "Sigmoid", "Softplus")},
+    **{name: name.lower() for name in ("Not", "Relu", "Sigmoid", "Softplus")},
     "Reciprocal": "recip",
     "Erf": "tract_core_erf",
     "Round": "tract_core_round_even",
@@ -59,9 +62,9 @@ _SAME_OPERATION = {
     "BitwiseXor": "tract_core_bitxor",
     "Where": "select",
     "Sub": "sub",
-    "Div": "div",
 }
-_VARIADIC = {"Add": ADD, "Sum": ADD, "Mul": MUL, "Max": MAX, "Min": MIN}
+_VARIADIC = {"Add": ADD, "Sum": ADD, "Mul": MUL, "Max": MAX, "Min": MIN, "And": AND, "Or": OR}
+_NEUTRAL = {ADD: 0, MUL: 1, AND: True, OR: False}
 
 
 def _same_operation(g: GraphBuilder, node: OnnxNode, *inputs: Tensor) -> Tensor:
@@ -70,6 +73,12 @@ def _same_operation(g: GraphBuilder, node: OnnxNode, *inputs: Tensor) -> Tensor:
 
 def _variadic(g: GraphBuilder, node: OnnxNode, *inputs: Tensor) -> Tensor:
     op = _VARIADIC[node.op_type]
+    for x, other in (inputs, inputs[::-1]) if len(inputs) == 2 else ():
+        value = other.fact.value
+        is_single = value is not None and value.size == 1 and value.ndim <= x.fact.rank
+        # A bias that happens to be 0 stays, so that the model keeps its weights.
+        if is_single and value == _NEUTRAL.get(op) and other not in g.shared.labels:
+            return x
     # Of a NaN and a number, NNEF's `min` and `max` give the second, and ONNX's the NaN.
     ordered = sorted(inputs, key=lambda x: not x.fact.constant) if op in (MIN, MAX) else inputs
     return reduce(partial(g.elementwise, op), ordered)
@@ -77,6 +86,13 @@ def _variadic(g: GraphBuilder, node: OnnxNode, *inputs: Tensor) -> Tensor:
 
 RULES += [Rule(name, f"`{op}`", _same_operation) for name, op in _SAME_OPERATION.items()]
 RULES += [Rule(name, f"`{op.name}`", _variadic) for name, op in _VARIADIC.items()]
+
+
+@RULES.add("Div", "`div`")
+def divide(g: GraphBuilder, node: OnnxNode, x: Tensor, y: Tensor) -> Tensor:
+    if is_symbolic(x) and y.fact.value is not None:
+        return on_items(g, partial(quotient, g), x, y)
+    return g.elementwise(DIV, x, y)
 
 
 @RULES.add("Mean", "`add`, `div`")
@@ -95,23 +111,25 @@ def power(g: GraphBuilder, node: OnnxNode, x: Tensor, y: Tensor) -> Tensor:
 
 @RULES.add("Mod", "`div`, `mul`, `sub`; for floats, the fragment `remainder`")
 def modulo(g: GraphBuilder, node: OnnxNode, x: Tensor, y: Tensor) -> Tensor:
+    if is_symbolic(x) and _at_least(y, 1) and not is_symbolic(y) and not node["fmod"]:
+        return on_items(g, operator.mod, x, y)
     if x.fact.dtype.kind == "f":
         rest = _float_remainder(g, x, y)
     else:
-        rest = g.elementwise(SUB, x, g.elementwise(MUL, g.elementwise(DIV, x, y), y))
-    if node["fmod"] or x.fact.dtype.kind == "u" or _never_negative(x) and _never_negative(y):
+        rest = g.elementwise(SUB, x, g.elementwise(MUL, divide(g, node, x, y), y))
+    if node["fmod"] or x.fact.dtype.kind == "u" or _at_least(x, 0) and _at_least(y, 0):
         return rest
     against = g.elementwise(NE, g.elementwise(LT, rest, 0), g.elementwise(LT, y, 0))
     wraps = g.elementwise(AND, g.elementwise(NE, rest, 0), against)
     return g.elementwise(Select(), wraps, g.elementwise(ADD, rest, y), rest)
 
 
-def _never_negative(x: Tensor) -> bool:
+def _at_least(x: Tensor, least: int) -> bool:
     value = x.fact.value
     return (
         value is not None
         and value.dtype.kind != "f"
-        and all(dims.at_least(item, 0) for item in value.ravel().tolist())
+        and all(dims.at_least(item, least) for item in value.ravel().tolist())
     )
 
 
@@ -178,9 +196,10 @@ def cast_like(g: GraphBuilder, node: OnnxNode, x: Tensor, like: Tensor) -> Tenso
 
 
 def _cast(g: GraphBuilder, x: Tensor, dtype: DType) -> Tensor:
-    value = x.fact.value
-    if dtype == BOOL != x.fact.dtype and value is not None and value.dtype == object:
+    if dtype == BOOL != x.fact.dtype and is_symbolic(x):
         return g.elementwise(NE, x, 0)
+    if dtype in (INT32, INT64) and x.fact.value is None and (extents := as_integers(g, x, dtype)):
+        return extents
     return emit.cast(g, x, dtype)
 
 

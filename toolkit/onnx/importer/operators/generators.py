@@ -11,6 +11,7 @@ from nnefkit.onnx.importer.rule import (
     Rules,
     unsupported,
 )
+from nnefkit.onnx.importer.shape_arithmetic import as_integers
 from nnefkit.registry import emit
 from nnefkit.registry.standard.binary import (
     EQ,
@@ -58,6 +59,9 @@ def constant_of_shape(g: GraphBuilder, node: OnnxNode, shape: Tensor) -> Tensor:
 @RULES.add("Range", "`tract_core_range`")
 def range_(g: GraphBuilder, node: OnnxNode, *bounds: Tensor) -> Tensor:
     numbers = [g.scalar(emit.cast_wide(g, bound)) for bound in bounds]
+    if any(number.fact.value is None for number in numbers):  # perhaps an extent, as a float
+        whole = [as_integers(g, number, INT64, may_round=False) for number in numbers]
+        numbers = [each for each in whole if each] if all(whole) else numbers
     if all(number.fact.value is not None for number in numbers):
         numbers = list(map(g.as_index, numbers))
     return emit.cast(g, g.apply(Range(), *numbers), bounds[0].fact.dtype)

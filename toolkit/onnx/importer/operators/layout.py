@@ -24,7 +24,9 @@ RULES = Rules()
 
 @RULES.add("Shape", "expressions of symbols")
 def shape(g: GraphBuilder, node: OnnxNode, x: Tensor) -> Tensor:
-    return g.constant(np.array(g.shape(x)[node.get("start") : node.get("end")], object))
+    extents = g.shape(x)[node.get("start") : node.get("end")]
+    g.shared.extents.update(dict.fromkeys(n for n in extents if not dims.at_least(n, 0)))
+    return g.constant(np.array(extents, object))
 
 
 @RULES.add("Size", "an expression of symbols")

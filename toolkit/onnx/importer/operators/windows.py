@@ -14,6 +14,7 @@ from nnefkit.onnx.importer.builder import GraphBuilder
 from nnefkit.onnx.importer.rule import (
     OnnxNode,
     Rules,
+    unsupported,
 )
 from nnefkit.registry import emit
 from nnefkit.registry.standard.binary import (
