@@ -200,3 +200,21 @@ def test_a_norm_over_an_inner_axis_is_no_layer_norm():
     model = tract_model(f"{CENTRED.replace('[2]', '[1]')} y = n;", {"x": [2, 3, 3]})
     assert "LayerNormalization" not in operators(model)
     assert_exports(model, {"x": floats(2, 3, 3)})
+
+
+@pytest.mark.parametrize(("a", "b"), [("u1", "i1"), ("i1", "i1"), ("u1", "u1"), ("i4", "u1")])
+@pytest.mark.parametrize("weights_first", [False, True])
+def test_products_of_codes_are_exact(a, b, weights_first):
+    rng = np.random.default_rng(0)
+    x, w = (rng.integers(0, 256, shape).astype(t) for t, shape in [(a, (2, 5, 64)), (b, (3, 64))])
+    operands = [("x", "bmk", "tract_core_cast(zero, to = 'i32')"), ("w", "nk", "7")]
+    (first, left, a0), (second, right, b0) = operands[:: -1 if weights_first else 1]
+    call = f"""tract_core_einsum_q([{first}, {second}], expr = '{left},{right},,,,,,,->bnm',
+        acc = 'i32', a0 = {a0}, b0 = {b0}, a_scale = 1.0, b_scale = 1.0"""
+    body = f"""w = variable(shape = [3, 64], label = 'w');
+        sums = {call}, output = 'i32', bias = 0, c0 = 0, c_scale = 1.0);
+        codes = {call}, output = 'i8', bias = 9, c0 = -3, c_scale = 9000.0);"""
+    inputs = {"x": x, "zero": np.array(100, a)}
+    model = tract_model(body, inputs, "sums, codes", tensors={"w": w})
+    assert operators(model)["MatMulInteger"] == (0 if a == "i4" else 2)
+    assert_exports(model, inputs, rtol=0, atol=0)

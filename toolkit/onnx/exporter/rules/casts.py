@@ -21,17 +21,18 @@ def cast(g: ToOnnx, op: Operation, input: Tensor) -> Tensor:
     if new.kind == "U" and old.kind in "fb":
         raise g.refusal(f"ONNX does not say how {old} is spelt as a string")
     if old.kind == "f" and new.kind in "iu":
-        return _saturated(g, emit.cast_wide(g, input), new)
+        x = emit.cast_wide(g, input)
+        return saturated(g, g.apply(Select(), g.apply(IsNan(), x), g.number(0, x), x), new)
     return g.onnx("Cast", input, to=new)
 
 
-def _saturated(g: ToOnnx, x: Tensor, dtype: DType) -> Tensor:
+def saturated(g: ToOnnx, x: Tensor, dtype: DType) -> Tensor:
+    """Floats that are no NaN, as integers."""
     bounds, real = np.iinfo(dtype), x.fact.dtype.type
     high = real(bounds.max)
     is_exact = int(high) == bounds.max
     high = high if is_exact else np.nextafter(high, real(0))
-    number = g.apply(Select(), g.apply(IsNan(), x), g.number(0, x), x)
-    inside = g.onnx("Clip", number, g.number(bounds.min, x), g.constant(high), like=x.fact)
+    inside = g.onnx("Clip", x, g.number(bounds.min, x), g.constant(high), like=x.fact)
     whole = g.onnx("Cast", inside, like=Fact(dtype, x.fact.shape), to=dtype)
     if is_exact:
         return whole

@@ -1,6 +1,6 @@
 """Matrix products, in the forms for which runtimes pack the weights and fuse the bias."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from string import ascii_letters
 
 from nnefkit.nnef import dims
@@ -9,10 +9,12 @@ from nnefkit.nnef.values import Tensor
 from nnefkit.onnx.exporter.converter import ToOnnx, lowering
 from nnefkit.registry import emit
 from nnefkit.registry.standard.products import Linear, MatMul
-from nnefkit.registry.tract_core.einsum import Einsum
+from nnefkit.registry.tract_core.einsum import Einsum, Subscripts
 
 Term = tuple[Tensor, str]
 """A tensor, and a letter for each of its axes."""
+Multiply = Callable[[Tensor, Tensor, bool], Tensor]
+"""Builds the product of two stacks of matrices, told whether they have changed places."""
 
 
 @lowering(Linear)
@@ -33,28 +35,49 @@ def matmul(g: ToOnnx, op: MatMul, a: Tensor, b: Tensor) -> Tensor:
 
 @lowering(Einsum)
 def einsum(g: ToOnnx, op: Einsum, inputs: list[Tensor]) -> Tensor:
-    """Axes of extent 1 go first: ONNX neither broadcasts nor adds them as this operation does."""
-    subscripts, fact = op.subscripts, g.node.output.fact
-    terms = [_squeezed(g, *term) for term in zip(inputs, subscripts.inputs, strict=True)]
+    subscripts = op.subscripts
+    if product := as_matmul(g, subscripts, inputs, lambda a, b, _: g.apply(MatMul(), a, b)):
+        return product
+    terms, output, added = _without_ones(g, subscripts, inputs)
     read = "".join(letters for _, letters in terms)
-    output = "".join(letter for letter in subscripts.output if letter in read)
-    extents = subscripts.extents([tensor.fact.shape for tensor in inputs])
-    is_product = len(terms) == 2 and all(
-        len(set(own)) == len(own) and set(own) <= {*other, *output}
-        for (_, own), (_, other) in (terms, terms[::-1])
-    )
-    if is_product:
-        # Runtimes pack only a right operand that is constant.
-        left, right = terms[::-1] if g.content(terms[0][0]) is not None else terms
-        result = _contracted(g, left, right, output)
-    elif len(terms) == 1 and sorted(read) == sorted(output):
+    if len(terms) == 1 and sorted(read) == sorted(output):
         result = emit.transpose(g, terms[0][0], [read.index(letter) for letter in output])
     else:
         spelling = str.maketrans(dict(zip(dict.fromkeys(read), ascii_letters, strict=False)))
         equation = f"{','.join(letters for _, letters in terms)}->{output}".translate(spelling)
-        like = Fact(fact.dtype, tuple(extents[letter] for letter in output))
+        extents = subscripts.extents([tensor.fact.shape for tensor in inputs])
+        like = Fact(inputs[0].fact.dtype, tuple(extents[letter] for letter in output))
         result = g.onnx("Einsum", *(tensor for tensor, _ in terms), like=like, equation=equation)
-    return emit.unsqueeze(g, result, *(i for i, c in enumerate(subscripts.output) if c not in read))
+    return emit.unsqueeze(g, result, *added)
+
+
+def as_matmul(
+    g: ToOnnx, subscripts: Subscripts, inputs: list[Tensor], multiply: Multiply
+) -> Tensor | None:
+    """Where two operands have only axes that are batched, summed in both, or kept from one."""
+    if len(inputs) != 2:
+        return None
+    terms, output, added = _without_ones(g, subscripts, inputs)
+    for (_, own), (_, other) in (terms, terms[::-1]):
+        if len(set(own)) < len(own) or not set(own) <= {*other, *output}:
+            return None
+    is_swapped = g.content(inputs[0]) is not None  # runtimes pack only weights on the right
+    left, right = terms[::-1] if is_swapped else terms
+    result = _contracted(g, left, right, output, lambda a, b: multiply(a, b, is_swapped))
+    return emit.unsqueeze(g, result, *added)
+
+
+def _without_ones(
+    g: ToOnnx, subscripts: Subscripts, inputs: list[Tensor]
+) -> tuple[list[Term], str, list[int]]:
+    """The terms and the output without axes of extent 1, and where the result has those.
+
+    ONNX neither broadcasts nor adds them as tract's einsum does.
+    """
+    terms = [_squeezed(g, *term) for term in zip(inputs, subscripts.inputs, strict=True)]
+    read = {letter for _, letters in terms for letter in letters}
+    output = "".join(letter for letter in subscripts.output if letter in read)
+    return terms, output, [i for i, letter in enumerate(subscripts.output) if letter not in read]
 
 
 def _squeezed(g: ToOnnx, tensor: Tensor, letters: str) -> Term:
@@ -63,7 +86,9 @@ def _squeezed(g: ToOnnx, tensor: Tensor, letters: str) -> Term:
     return emit.squeeze(g, tensor, *ones), kept
 
 
-def _contracted(g: ToOnnx, left: Term, right: Term, output: str) -> Tensor:
+def _contracted(
+    g: ToOnnx, left: Term, right: Term, output: str, multiply: Callable[[Tensor, Tensor], Tensor]
+) -> Tensor:
     batch = [c for c in output if c in left[1] and c in right[1]]
     rows, columns = ([c for c in output if c not in other] for _, other in (right, left))
     inner = [c for c in left[1] if c not in output]
@@ -75,7 +100,7 @@ def _contracted(g: ToOnnx, left: Term, right: Term, output: str) -> Tensor:
         merged = (dims.volume(extents[c] for c in group) for group in groups)
         return g.reshape(emit.transpose(g, tensor, order), [*(extents[c] for c in batch), *merged])
 
-    product = g.apply(MatMul(), matrices(left, rows, inner), matrices(right, inner, columns))
+    product = multiply(matrices(left, rows, inner), matrices(right, inner, columns))
     own = {c: n for t, cs in (left, right) for c, n in zip(cs, t.fact.shape, strict=True)}
     result = g.reshape(product, [*product.fact.shape[:-2], *(own[c] for c in rows + columns)])
     return emit.transpose(g, result, [(batch + rows + columns).index(c) for c in output])
