@@ -9,7 +9,16 @@ import click
 
 from benchmarks.measuring import CACHE, Comparison, Sample, cores
 
-BENCHMARKS = ("networks", "layers", "loading", "streaming", "scaling", "review", "lsp")
+BENCHMARKS = (
+    "networks",
+    "onnx_engine",
+    "layers",
+    "loading",
+    "streaming",
+    "scaling",
+    "review",
+    "lsp",
+)
 ALSO_ON_ALL_CORES = ("networks", "layers")
 _UNITS = {"s": (("s", 1), ("ms", 1e-3), ("µs", 1e-6)), "B": (("MB", 1e6), ("kB", 1e3), ("B", 1))}
 

@@ -125,17 +125,13 @@ def command(
         if verify:
             from nnefkit.engines import verification  # slow to import
 
-            engine, checked = (
-                engine_named("onnxruntime" if is_onnx(target) else model.dialect),
-                model,
-            )
+            engine = engine_named("onnxruntime" if is_onnx(target) else model.dialect)
+            checked = model
             if model.graph.inputs[len(stateful.inputs) :]:
                 from nnefkit.engines.feedback import with_feedback
 
-                engine, checked = (
-                    with_feedback(engine, model.graph.dialect if to else None),
-                    stateful,
-                )
+                engine = with_feedback(engine, model.graph.dialect if to else None)
+                checked = stateful
             elif pulse and not engine.keeps_state:
                 reference = model
             verified = verification.verify(
@@ -155,7 +151,9 @@ def command(
     if reference.quantization_report:
         print_report(reference.quantization_report)
     if pulse and symbol:
-        warn_of_unbound_end(model.graph, symbol, target)
+        # Neither an ONNX file nor exposed state leaves the symbol to be bound.
+        is_final = expose_state or is_onnx(target)
+        warn_of_unbound_end(stateful.graph, symbol, None if is_final else target)
     if verify:
         _print_verified(verified, engine.name, inputs)
 

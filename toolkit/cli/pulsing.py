@@ -16,13 +16,17 @@ from nnefkit.nnef.facts import Array
 from nnefkit.nnef.graph import Graph
 
 
-def warn_of_unbound_end(graph: Graph, symbol: str, path: str) -> None:
+def warn_of_unbound_end(graph: Graph, symbol: str, path: str | None) -> None:
+    """`path` is where the pulsed model lies, if its symbol can still be bound there."""
     from nnefkit.streaming.latency import waits_for_length  # slow to import
 
     if waits_for_length(graph, symbol):
+        fix = f"save it with --pulse alone, then convert that with --set {symbol}=N"
+        if path is not None:
+            fix = f"nnefkit convert {shlex.quote(path)} TARGET --set {symbol}=N"
         message = (
             f"the model pads the end of its stream, so the last frames are wrong until the length "
-            f"{symbol} is bound: nnefkit convert {shlex.quote(path)} TARGET --set {symbol}=N"
+            f"{symbol} is bound: {fix}"
         )
         print(Diagnostic("streaming", printable(message), severity="warning"), file=sys.stderr)
 
