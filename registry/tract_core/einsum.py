@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import lru_cache
-from string import ascii_letters
+from string import ascii_letters, ascii_uppercase
 from typing import Any
 
 import numpy as np
@@ -13,9 +13,11 @@ from nnefkit.nnef import dims
 from nnefkit.nnef.builder import Builder
 from nnefkit.nnef.dims import Dim, Shape
 from nnefkit.nnef.facts import HIGHEST_RANK, Array, Fact, broadcast, require_axes, widened
+from nnefkit.nnef.operation import Operation
 from nnefkit.nnef.values import Tensor
 from nnefkit.registry.declaration import Primitive, primitive
 from nnefkit.registry.registry import Entry
+from nnefkit.registry.standard.products import MatMul
 from nnefkit.registry.tract_core.operands import require_numbers
 from nnefkit.registry.tract_core.types import datum_type, datum_type_name
 
@@ -139,6 +141,15 @@ class AxesMatMul(Primitive):
     def expand(self, g: Builder, A: Tensor, B: Tensor) -> Tensor:
         expr = str(matrix_subscripts(self.axes, A.fact.rank))
         return g.apply(Einsum(expr=expr, acc=datum_type_name(A.fact)), [A, B])
+
+
+def product_subscripts(op: Operation, rank: int) -> Subscripts | None:
+    """Those of an einsum, or of a `matmul` on operands of this rank; None for other operations."""
+    if not isinstance(op, MatMul):
+        return op.subscripts if isinstance(op, Einsum) else None
+    batch = ascii_uppercase[: rank - 2]
+    left, right = "km" if op.transposeA else "mk", "nk" if op.transposeB else "kn"
+    return Subscripts((batch + left, batch + right), f"{batch}mn")
 
 
 def matrix_subscripts(axes: Sequence[int], rank: int) -> Subscripts:

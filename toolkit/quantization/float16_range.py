@@ -82,6 +82,8 @@ class RangeAnalysis:
             self._check_without_running(node)
         tried = [node for node in candidates if not isinstance(node.op, Stateful)]
         observe(wiring.graph, sessions, tried, self._try)
+        for node in filter(passes_on, wiring.nodes):  # indices may be floats
+            self._needed_exactly |= dict.fromkeys(_activations(node) - {node.inputs[0]}, node)
         self._keep_producers()
         self.nodes = self._candidates - self.reasons.keys()
 
@@ -176,6 +178,10 @@ def _computes(node: Node) -> bool:
     tensors = (*node.inputs, *node.outputs)
     if not node.outputs or is_constant(node) or isinstance(node.op, Scan | Submodel | Quantized):
         return False
+    if any(
+        dims.UNKNOWN in tensor.fact.shape for tensor in node.outputs
+    ):  # rounding could change it
+        return False
     if node.op.assigns or any(tensor.fact.quantization for tensor in tensors):
         return False
     return any(tensor.fact.dtype == FLOAT32 for tensor in node.inputs) and not passes_on(node)
@@ -217,6 +223,8 @@ def _has_small_items(items: Array) -> bool:
 
 def _error(exact: Sequence[Array], rounded: Sequence[Array]) -> float:
     """The largest relative error among some results; infinite if a number has ceased to be one."""
+    if [a.shape for a in exact] != [b.shape for b in rounded]:
+        return np.inf
     errors = [0.0]
     for gap in (distance(a, b) for a, b in zip(exact, rounded, strict=True) if a.dtype.kind != "U"):
         is_lost = gap.new_nan or gap.new_infinite or gap.relative is None

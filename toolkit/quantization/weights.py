@@ -1,7 +1,6 @@
 """Finds the convolutions, products and embeddings of a graph, each with its weights."""
 
 from collections.abc import Callable, Hashable
-from string import ascii_uppercase
 from typing import Any
 
 from attrs import frozen
@@ -17,7 +16,7 @@ from nnefkit.registry.graph_quant.wrappers import Quantized
 from nnefkit.registry.standard.convolution import Deconv, Filtering
 from nnefkit.registry.standard.products import Linear, MatMul
 from nnefkit.registry.standard.slicing import Gather
-from nnefkit.registry.tract_core.einsum import Einsum, Subscripts
+from nnefkit.registry.tract_core.einsum import Subscripts, product_subscripts
 from nnefkit.registry.tract_core.indexing import TractGather
 
 
@@ -72,8 +71,10 @@ def _use(node: Node, wiring: Wiring) -> Use | None:
     if isinstance(op, Filtering):
         inputs_first = isinstance(op, Deconv) and not op.dialect.deconv_outputs_first
         return Use(node, 1, source, int(inputs_first)) if index else None
-    subscripts = _subscripts(op, weights.rank)
-    if subscripts is None or inputs[1 - index].fact.constant:
+    subscripts = product_subscripts(
+        MatMul(transposeB=True) if isinstance(op, Linear) else op, weights.rank
+    )
+    if subscripts is None or len(subscripts.inputs) != 2 or inputs[1 - index].fact.constant:
         return None
     own, other = subscripts.inputs[index], subscripts.inputs[1 - index]
     if len(set(own)) < len(own):
@@ -81,17 +82,6 @@ def _use(node: Node, wiring: Wiring) -> Use | None:
     kept = [i for i, letter in enumerate(own) if letter in subscripts.output]
     outputs = [i for i in kept if own[i] not in other and weights.shape[i] != 1]
     return Use(node, index, source, outputs[-1] if outputs else None, subscripts)
-
-
-def _subscripts(op: Operation, rank: int) -> Subscripts | None:
-    if isinstance(op, Einsum):
-        return op.subscripts if len(op.subscripts.inputs) == 2 else None
-    op = MatMul(transposeB=True) if isinstance(op, Linear) else op
-    if not isinstance(op, MatMul):
-        return None
-    batch = ascii_uppercase[: rank - 2]
-    left, right = "km" if op.transposeA else "mk", "nk" if op.transposeB else "kn"
-    return Subscripts((batch + left, batch + right), f"{batch}mn")
 
 
 def with_own_weights(

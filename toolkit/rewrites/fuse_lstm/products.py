@@ -1,14 +1,12 @@
 """Reads `matmul` and `tract_core_einsum` as one thing: a row's features times a matrix."""
 
-from string import ascii_letters
-
 from attrs import frozen
 
 from nnefkit.nnef.graph import Node
 from nnefkit.nnef.rewriting import Declined
 from nnefkit.nnef.values import Tensor
 from nnefkit.registry.standard.products import MatMul
-from nnefkit.registry.tract_core.einsum import Einsum, Subscripts
+from nnefkit.registry.tract_core.einsum import Einsum, product_subscripts
 from nnefkit.rewrites.fuse_lstm.layouts import Layout, MixedRows
 
 PRODUCTS = (MatMul, Einsum)
@@ -25,7 +23,8 @@ class Matrix:
 
 def as_product(node: Node, data: int, layout: Layout) -> tuple[Matrix, Layout]:
     """Given which operand varies: the matrix that its features meet, and the result's layout."""
-    subscripts, weights = _subscripts(node), node.inputs[1 - data]
+    subscripts, weights = product_subscripts(node.op, node.output.fact.rank), node.inputs[1 - data]
+    assert subscripts
     ours = _long_axes(subscripts.inputs[data], node.inputs[data])
     theirs = _long_axes(subscripts.inputs[1 - data], weights)
     rows = {letter: layout[axis] for letter, axis in ours.items() if layout[axis]}
@@ -44,16 +43,6 @@ def as_product(node: Node, data: int, layout: Layout) -> tuple[Matrix, Layout]:
     order += [axis for axis in range(weights.fact.rank) if axis not in order]
     result = tuple(rows.get(letter, ()) for letter in subscripts.output)
     return Matrix(weights, tuple(order), len(summed)), result
-
-
-def _subscripts(node: Node) -> Subscripts:
-    op = node.op
-    if isinstance(op, Einsum):
-        return op.subscripts
-    assert isinstance(op, MatMul)
-    stack = ascii_letters[3 : 1 + node.output.fact.rank]
-    left, right = "ba" if op.transposeA else "ab", "cb" if op.transposeB else "bc"
-    return Subscripts((stack + left, stack + right), stack + "ac")
 
 
 def _long_axes(letters: str, tensor: Tensor) -> dict[str, int]:
