@@ -1,12 +1,12 @@
 """Walks a graph, and has a rule translate each node that has to do with time."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
 from attrs import evolve
 
 from nnefkit.grammar.errors import Error
-from nnefkit.interpreter.streaming.timeline import Flow, Indivisible, Refusal, Timeline
+from nnefkit.interpreter.streaming.timeline import Final, Flow, Indivisible, Refusal, Timeline
 from nnefkit.nnef.dims import Dim
 from nnefkit.nnef.facts import Fact
 from nnefkit.nnef.graph import Graph, Node, as_results, map_operands, needed_nodes
@@ -22,19 +22,23 @@ Rule = Callable[["Pulser", Node], Any]
 
 
 class Pulser(Copier):
-    """The builder that rules work with. `rule_for` gives an operation's rule, if it has one."""
+    """The builder that rules work with. `rule_for` gives a node's rule, or refuses the node."""
 
     def __init__(
         self,
         source: Graph,
         time: Timeline,
-        rule_for: Callable[[Operation], Rule | None],
+        rule_for: Callable[["Pulser", Node], Rule],
         inputs: Sequence[Fact] | None = None,
     ) -> None:
         super().__init__(source, inputs=inputs)
         self.time, self.rule_for = time, rule_for
         self.flows: dict[Tensor, Flow] = {}
         self.withheld: dict[Tensor, Refusal] = {}
+        self.producers: dict[Tensor, Node] = {}
+        """Those of the source's tensors, and of the expansions that stand in for its nodes."""
+        self.shared: dict[Hashable, dict[Hashable, Tensor]] = {}
+        """What rules have built, under keys of their own, for later nodes to use again."""
         self.shortest = 1
         """The least value of the symbol for which the pulsed graph is right."""
 
@@ -52,6 +56,7 @@ class Pulser(Copier):
                 raise
 
     def carry(self, node: Node) -> None:
+        self.producers.update(dict.fromkeys(node.outputs, node))
         if node.op.assigns:
             raise Refusal("it would change its variable at every pulse, not once for the sequence")
         if not self._involves_time(node) and (node.op.is_pure or not node.outputs):
@@ -125,10 +130,7 @@ class Pulser(Copier):
         return [self.flows.get(t) or self.withheld.get(t) or self.copies[t] for t in results]
 
     def _apply_rule(self, node: Node) -> None:
-        rule = self.rule_for(node.op)
-        if rule is None:
-            raise Refusal("it does not say how it treats the time axis")
-        results: list[Result] = []
+        rule, results = self.rule_for(self, node), list[Result]()
 
         def build() -> list[Tensor]:
             results.extend(as_results(rule(self, node)))
@@ -136,16 +138,18 @@ class Pulser(Copier):
 
         self.visit(node, build)
         for old, result in zip(node.outputs, results, strict=True):
-            if isinstance(result, Refusal):
+            if isinstance(result, Final):
+                self.withheld[old] = Final(old.name, self.copies.pop(old), result.sequences)
+            elif isinstance(result, Refusal):
                 self.withheld[old] = result
                 del self.copies[old]
             elif isinstance(result, Flow):
                 self.flows[old] = self._checked(old.fact, result.holding(self.copies[old]))
 
     def _stand_in(self, old: Tensor, result: Result) -> Tensor:
-        if isinstance(result, Refusal):
-            return self.tensor(0.0)
-        return result.tensor if isinstance(result, Flow) else result
+        if isinstance(result, Flow | Final):
+            return result.tensor
+        return self.tensor(0.0) if isinstance(result, Refusal) else result
 
     def _checked(self, whole: Fact, flow: Flow) -> Flow:
         """The flow with the axis and length that the shape rule gave, if the two agree."""

@@ -1,6 +1,7 @@
 """Runs a pulsed graph. One engine serves any number of streams, since it holds no state."""
 
 from collections.abc import Mapping, Sequence
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -66,11 +67,12 @@ class Feeder:
             name: flow.frames for name, flow in self.inputs.items()
         }
         self._slots = {tensor.name: slot for slot, tensor in enumerate(whole.outputs)}
+        self._awaited = [*self.outputs.values(), *chain.from_iterable(pulsed.finals.values())]
         self._first_run = -(-(pulsed.shortest + self.time.lead) // self.time.pulse)
         self._settled = max(1, *(-(-f.delay // f.frames) for f in self.outputs.values()))
         """After so many pulses, every frame of a run is one of the outputs'."""
         # Every run copies the delay lines, so passing a long one in short runs would be quadratic.
-        self._longest_run = max(_LONGEST_RUN, *(f.delay // f.frames for f in self.outputs.values()))
+        self._longest_run = max([_LONGEST_RUN, *(f.delay // f.frames for f in self._awaited)])
 
     def push(self, at: Position, given: Mapping[str, Any]) -> Chunks:
         if at.has_ended:
@@ -93,18 +95,18 @@ class Feeder:
         self.intake.require_all(at)
         symbols = read_symbols(self.whole.inputs, self.intake.whole_shapes(at))
         length = symbols[self.time.symbol]
-        ends = {name: self.time.at(flow.length, length) for name, flow in self.outputs.items()}
+        last = self.engine.pulsed.runs_for(self._awaited, length)
         try:
             if length < self.engine.pulsed.shortest:
                 arrays = {n: self.intake.take(at, n, at.received.get(n, 0)) for n in self._frames}
                 return Runner(self.whole).run(arrays)
             bind(self.whole, symbols)  # raises where a whole run of this length would
         except Error:
-            if length and max(ends.values()) > 0:
+            if length and any(self.time.at(flow.length, length) > 0 for flow in self._awaited):
                 raise
             return self._no_frames(at)  # too short for a single window
-        finals = (-(-(f.delay + ends[n]) // f.frames) for n, f in self.outputs.items() if ends[n])
-        last = max(finals, default=0)
+        if self.engine.pulsed.finals:  # one more run hands them out, and cannot change them
+            last = max(last, at.pulses + 1)
         return self._run(at, last, length) if last > at.pulses else self._no_frames(at)
 
     def _one_batch(self, at: Position, given: Mapping[str, Any]) -> list[Array] | None:
@@ -161,7 +163,9 @@ class Feeder:
                         result = frames_of(result, flow.axis, max(early, 0), end and max(end, 0))
                     parts[name].append(result)
                 at.pulses += count
-        return {name: _joined(chunks, self.outputs[name].axis) for name, chunks in parts.items()}
+        finals = () if length is None else self.engine.pulsed.finals
+        frames = {name: _joined(chunks, self.outputs[name].axis) for name, chunks in parts.items()}
+        return frames | {name: results[self._slots[name]].copy() for name in finals}
 
     def _no_frames(self, at: Position) -> Chunks:
         """Every output, with no frame. An extent that no input has told yet is 0."""

@@ -21,6 +21,25 @@ class Refusal(Exception):
     """The exception by which a rule says why its node cannot stream."""
 
 
+class Deferred(Refusal):
+    """A placeholder for a tensor that has no pulses, but that attention may need only a band of.
+
+    Any rule that does not know it refuses it.
+    """
+
+    def __init__(self, reason: str, node: Node) -> None:
+        super().__init__(reason)
+        self.node = node
+
+
+class Final(Refusal):
+    """A tensor of the pulsed graph that is right once all of `sequences` have passed."""
+
+    def __init__(self, name: str, tensor: Tensor, sequences: "Sequence[Flow]") -> None:
+        super().__init__(f"it needs '{name}', which is known only after its last step")
+        self.tensor, self.sequences = tensor, sequences
+
+
 class Indivisible(Exception):
     """The exception by which a rule asks for a pulse `factor` times as long."""
 
@@ -80,6 +99,11 @@ class Timeline:
     pulse: int
     pulses: Dim = 1
     lead: int = 0
+
+    @property
+    def is_fixed(self) -> bool:
+        """Whether the pulse was given, so that no rule may ask for a longer one."""
+        return isinstance(self.pulses, int)
 
     def is_in(self, dimensions: Sequence[Dim]) -> bool:
         return self.symbol in dims.symbols_in(dimensions)

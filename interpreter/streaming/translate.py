@@ -1,5 +1,7 @@
 """The pulsed form of a whole graph."""
 
+from collections.abc import Iterable, Sequence
+
 from attrs import frozen
 
 from nnefkit.grammar.errors import Error
@@ -8,6 +10,7 @@ from nnefkit.grammar.suggestions import misspelt
 from nnefkit.interpreter.streaming.pulser import Pulser
 from nnefkit.interpreter.streaming.rules import rule_for
 from nnefkit.interpreter.streaming.rules.delay import settled
+from nnefkit.interpreter.streaming.rules.finals import as_final
 from nnefkit.interpreter.streaming.timeline import Flow, Indivisible, Timeline
 from nnefkit.nnef import dims
 from nnefkit.nnef.dims import Dim
@@ -21,7 +24,8 @@ LONGEST_PULSE = 2**24
 class Pulsed:
     """A graph for `time.pulses` pulses, and where its inputs and outputs lie in the stream.
 
-    Inputs without a time axis have no flow. In a stream shorter than `shortest`, the borders at the
+    Inputs without a time axis have no flow. Neither have the outputs in `finals`, each of which is
+    right once some sequences have passed. In a stream shorter than `shortest`, the borders at the
     two ends get in each other's way, and the graph is wrong.
     """
 
@@ -30,6 +34,24 @@ class Pulsed:
     inputs: dict[str, Flow]
     outputs: dict[str, Flow]
     shortest: int
+    finals: dict[str, Sequence[Flow]]
+
+    @property
+    def delays(self) -> dict[str, int]:
+        """For each output, in its own frames; in pulses for one without a time axis."""
+        pulses = LONGEST_PULSE // self.time.pulse + 1
+        late = {
+            n: self.runs_for(flows, pulses * self.time.pulse) - pulses
+            for n, flows in self.finals.items()
+        }
+        # The inputs may end anywhere within a pulse, so a delay of any frames may cost a whole one.
+        late = {n: max(late[n], *(-(-f.delay // f.frames) for f in self.finals[n])) for n in late}
+        return {name: flow.delay for name, flow in self.outputs.items()} | late
+
+    def runs_for(self, flows: Iterable[Flow], length: int) -> int:
+        """The pulses until some sequences have passed, given the symbol's value."""
+        ends = ((flow, self.time.at(flow.length, length)) for flow in flows)
+        return max((-(-(f.delay + end) // f.frames) for f, end in ends if end), default=0)
 
 
 def fixed_pulse(graph: Graph, symbol: str, pulse: int) -> Pulsed:
@@ -64,10 +86,14 @@ def _pulsed(graph: Graph, time: Timeline, settle: bool) -> Pulsed:
     g = Pulser(graph, time, rule_for)
     with building_trees():
         g.translate()
-        outputs = {t.name: _output(g, t, settle) for t in dict.fromkeys(graph.outputs)}
+        finals = {t: final for t in graph.outputs if (final := as_final(g, t))}
+        g.copies |= {tensor: final.tensor for tensor, final in finals.items()}
+        timed = [tensor for tensor in dict.fromkeys(graph.outputs) if tensor not in finals]
+        outputs = {tensor.name: _output(g, tensor, settle) for tensor in timed}
+        awaited = {tensor.name: final.sequences for tensor, final in finals.items()}
         inputs = {t.name: g.flows[t] for t in graph.inputs if t in g.flows}
         claims = [claim for claim in graph.assertions if time.symbol not in claim.symbols]
-        return Pulsed(g.result(claims), time, inputs, outputs, g.shortest)
+        return Pulsed(g.result(claims), time, inputs, outputs, g.shortest, awaited)
 
 
 def _output(g: Pulser, tensor: Tensor, settle: bool) -> Flow:

@@ -1,7 +1,7 @@
 """The two steps of a gated delta network. Each takes its state and gives the next."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -23,6 +23,8 @@ class CausalConv1dUpdate(Primitive):
 
     The state, [batch, channels, taps], holds the frames before the input.
     """
+
+    time_axis: ClassVar[int] = 2
 
     def infer(self, input: Fact, weight: Fact, initial_state: Fact) -> tuple[Fact, Fact]:
         require_float(input, "input")
@@ -57,6 +59,8 @@ class GdnRecurrent(Primitive):
     With q and k of length 1, each step makes the state S = S * exp(log_decay), then adds
     k' * beta * (v - k @ S), and gives q @ S / sqrt(width). S is [batch, heads, width, width].
     """
+
+    time_axis: ClassVar[int] = 1
 
     def infer(
         self, query: Fact, key: Fact, value: Fact, log_decay: Fact, beta: Fact, initial_state: Fact

@@ -112,6 +112,7 @@ def command(
             report += model.report
         if quantize:
             model = reference = model.quantize(quantize, samples, keep)
+        quantized = model.quantization_report
         if pulse:
             symbol = symbol or model.time_symbol()
             model = model.pulsify(symbol, pulse)
@@ -148,8 +149,8 @@ def command(
         print("Nothing in the model calls for a rewrite.")
     if is_onnx(target) or expose_state:
         _print_state(stateful, model, expose_state)
-    if reference.quantization_report:
-        print_report(reference.quantization_report)
+    if quantized:
+        print_report(quantized)
     if pulse and symbol:
         # Neither an ONNX file nor exposed state leaves the symbol to be bound.
         is_final = expose_state or is_onnx(target)

@@ -14,6 +14,7 @@ from nnefkit.model import Model
 from nnefkit.nnef import dims
 from nnefkit.nnef.facts import Array
 from nnefkit.nnef.graph import Graph
+from nnefkit.nnef.values import Tensor
 
 
 def warn_of_unbound_end(graph: Graph, symbol: str, path: str | None) -> None:
@@ -63,13 +64,14 @@ def run_pulsed(
     for symbol in np.ravel(model.properties.get("pulse.streaming_symbol", [])).tolist():
         if symbol in graph.symbols():
             model = model.bind(**{symbol: length * pulse // frames})
-    lengths = []
-    for output, axis in zip(graph.outputs, pulses.output_axes, strict=True):
-        (per_pulse,), wanted = dims.known([output.fact.shape[axis]]), expected.get(output.name)
-        is_told = wanted is not None and wanted.ndim > axis
-        lengths.append(
-            expected[output.name].shape[axis] if is_told else -(-length * per_pulse // frames)
-        )
+
+    def frames_wanted(output: Tensor, axis: int) -> int:
+        if axis >= 0 and output.name in expected and expected[output.name].ndim > axis:
+            return int(expected[output.name].shape[axis])
+        (per_pulse,) = dims.known([output.fact.shape[axis] if axis >= 0 else 1])
+        return int(-(-length * per_pulse // frames))
+
+    lengths = list(map(frames_wanted, graph.outputs, pulses.output_axes))
     session, results = model.session(), []
     runs = pulses.split(arrays, max(pulses.runs_for(lengths), 1))
     for inputs in runs:

@@ -198,9 +198,9 @@ def _streamed(
         if advance:
             advance(start, length)
     chunks.append(live.flush())
-    return {
-        name: np.concatenate([chunk[name] for chunk in chunks], live.output_axes[name])
-        for name in chunks[0]
+    return chunks[-1] | {
+        name: np.concatenate([chunk[name] for chunk in chunks], axis)
+        for name, axis in live.output_axes.items()
     }
 
 

@@ -67,6 +67,7 @@ class Pulses:
     input_axes: list[int]
     """-1 for an input without a time axis."""
     output_axes: list[int]
+    """-1 for an output that is right at the end. Its delay and its length count runs."""
     delays: list[int]
 
     @staticmethod
@@ -85,7 +86,7 @@ class Pulses:
         """The runs until each output has given so many frames; by default, until its delay ends."""
         rows = zip(self.graph.outputs, self.output_axes, self.delays, strict=True)
         runs = [
-            -(-(delay + (lengths[index] if lengths else 0)) // _frames(tensor.fact.shape[axis]))
+            -(-(delay + (lengths[index] if lengths else 0)) // _frames_of(tensor, axis))
             for index, (tensor, axis, delay) in enumerate(rows)
         ]
         return max(runs, default=0)
@@ -100,7 +101,7 @@ class Pulses:
     def whole_runs(self, inputs: Arrays) -> int:
         """The runs that take no frame from past the end of the inputs."""
         return min(
-            inputs[tensor.name].shape[axis] // _frames(tensor.fact.shape[axis])
+            inputs[tensor.name].shape[axis] // _frames_of(tensor, axis)
             for tensor, axis in zip(self.graph.inputs, self.input_axes, strict=True)
             if axis >= 0
         )
@@ -110,27 +111,30 @@ class Pulses:
         calls = [dict(inputs) for _ in range(runs)]
         for tensor, axis in zip(self.graph.inputs, self.input_axes, strict=True):
             if axis >= 0:
-                length = runs * _frames(tensor.fact.shape[axis])
+                length = runs * _frames_of(tensor, axis)
                 frames = np.moveaxis(inputs[tensor.name], axis, 0)[:length]
                 frames = np.pad(frames, [(0, length - len(frames))] + [(0, 0)] * (frames.ndim - 1))
                 for call, part in zip(calls, np.split(frames, runs), strict=True):
                     call[tensor.name] = np.moveaxis(part, 0, axis)
         return calls
 
-    def lengths(self, outputs: Arrays) -> list[int]:
+    def lengths(self, outputs: Arrays, inputs: Arrays) -> list[int]:
         pairs = zip(self.graph.outputs, self.output_axes, strict=True)
-        return [outputs[tensor.name].shape[axis] for tensor, axis in pairs]
+        runs = self.whole_runs(inputs) + 1
+        return [runs if axis < 0 else outputs[tensor.name].shape[axis] for tensor, axis in pairs]
 
     def joined(self, results: Sequence[Arrays], lengths: Sequence[int]) -> Arrays:
         """So many frames of each output, from the end of its delay."""
         rows = zip(self.graph.outputs, self.output_axes, self.delays, lengths, strict=True)
-        return {
+        return results[-1] | {
             tensor.name: np.concatenate([result[tensor.name] for result in results], axis)[
                 (slice(None),) * axis + (slice(delay, delay + length),)
             ]
             for tensor, axis, delay, length in rows
+            if axis >= 0
         }
 
 
-def _frames(extent: dims.Dim) -> int:
+def _frames_of(tensor: Tensor, axis: int) -> int:
+    extent = tensor.fact.shape[axis] if axis >= 0 else 1
     return max(extent, 1) if isinstance(extent, int) else 1

@@ -123,7 +123,7 @@ class _Verifier:
         self, text: TextModel, graph: Graph, pulses: Pulses, symbol: str, inputs: Arrays
     ) -> None:
         (expected,) = _in_numpy(self.source, self.source.outputs, [inputs])
-        lengths, delay = pulses.lengths(expected), pulses.runs_for()
+        lengths, delay = pulses.lengths(expected, inputs), pulses.runs_for()
         calls = pulses.split(inputs, max(pulses.runs_for(lengths), 1))
         within = calls[: pulses.whole_runs(inputs)]
         if symbol in graph.symbols():

@@ -25,12 +25,8 @@ class Latency:
 
 def latency(graph: Graph, symbol: str, pulse: int) -> Latency:
     pulsed = fixed_pulse(with_scans(graph), symbol, checked_pulse(symbol, pulse))
-    flows = pulsed.outputs.items()
-    return Latency(
-        pulsed.graph,
-        {name: flow.delay for name, flow in flows},
-        {name: receptive_field(flow.reach, flow.frames) for name, flow in flows},
-    )
+    fields = {name: receptive_field(f.reach, f.frames) for name, f in pulsed.outputs.items()}
+    return Latency(pulsed.graph, pulsed.delays, fields | dict.fromkeys(pulsed.finals))
 
 
 def waits_for_length(graph: Graph, symbol: str) -> bool:

@@ -41,12 +41,13 @@ def _declaring(text: TextModel, symbol: str) -> TextModel:
 
 def _properties(text: TextModel, pulsed: Pulsed) -> str:
     """The fragment that lists the model's properties, with those of a pulsed one."""
-    outputs = [pulsed.outputs[tensor.name] for tensor in pulsed.graph.outputs]
+    names = [tensor.name for tensor in pulsed.graph.outputs]
+    outputs, delays = [pulsed.outputs.get(name) for name in names], pulsed.delays
     inputs = [pulsed.inputs.get(tensor.name) for tensor in pulsed.graph.inputs]
     numbers = {
-        "pulse.delay": [flow.delay for flow in outputs],
+        "pulse.delay": [delays[name] for name in names],
         "pulse.input_axes": [flow.axis if flow else NO_TIME_AXIS for flow in inputs],
-        "pulse.output_axes": [flow.axis for flow in outputs],
+        "pulse.output_axes": [flow.axis if flow else NO_TIME_AXIS for flow in outputs],
     }
     values = {name: f"tract_core_cast({spell(row)}, to = 'i64')" for name, row in numbers.items()}
     values["pulse.streaming_symbol"] = spell([pulsed.time.symbol])

@@ -70,7 +70,7 @@ class Stream:
         return chunks
 
     def flush(self) -> dict[str, Array]:
-        """End the stream, and give the frames that remain."""
+        """End the stream. Gives the frames that remain, and the outputs without a time axis."""
         position = self._position.copy()
         chunks = self._feeder.flush(position)
         self._position = position

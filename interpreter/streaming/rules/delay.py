@@ -30,7 +30,7 @@ def remembered(g: Pulser, flow: Flow, overlap: int, delay: int = 0) -> Tensor:
     """A flow's frames, `delay` late, after the `overlap` frames that went before them."""
     if not (delay or overlap):
         return flow.tensor
-    return g.apply(Delay(axis=flow.axis, delay=delay, overlap=overlap), flow.tensor)
+    return g.apply(Delay(axis=flow.axis, delay=delay, overlap=overlap), _plain(g, flow.tensor))
 
 
 def delayed(g: Pulser, flow: Flow, count: int) -> Flow:
@@ -55,7 +55,17 @@ def aligned(g: Pulser, flows: Sequence[Flow]) -> list[Flow]:
     return [delayed(g, flow, latest - flow.delay) for flow in flows]
 
 
-def windows_over(g: Pulser, flow: Flow, window: Window, value: float = 0.0) -> tuple[Tensor, int]:
+def window_delay(g: Pulser, flow: Flow, window: Window) -> int:
+    """The least number of windows that come before the sequence's first."""
+    before = g.time.fixed(window.before, "its padding at the start")
+    wait = g.time.overshoot(flow) if max(g.time.values(window.after)) > 0 else 0
+    overlap = max(window.span - window.stride, 0)
+    return max(-(-(flow.delay + wait + overlap - before) // window.stride), 0)
+
+
+def windows_over(
+    g: Pulser, flow: Flow, window: Window, value: float = 0.0, least_delay: int = 0
+) -> tuple[Tensor, int]:
     """The frames that a pulse's windows cover, with `value` around the sequence.
 
     Also gives the number of windows that come before the sequence's first.
@@ -63,8 +73,8 @@ def windows_over(g: Pulser, flow: Flow, window: Window, value: float = 0.0) -> t
     before = g.time.fixed(window.before, "its padding at the start")
     after = max(*g.time.values(window.after), 0)
     overlap = max(window.span - window.stride, 0)
-    wait = max(g.time.overshoot(flow) if after else 0, before - flow.delay - overlap)
-    wait += -(flow.delay + wait + overlap - before) % window.stride
+    delay = max(window_delay(g, flow, window), least_delay)
+    wait = delay * window.stride + before - overlap - flow.delay
     begin, covered = flow.delay + wait + overlap, remembered(g, flow, overlap, wait)
     if before > 0 or after:
         border = PulsePad(
@@ -78,7 +88,7 @@ def windows_over(g: Pulser, flow: Flow, window: Window, value: float = 0.0) -> t
             overlap=overlap,
         )
         covered = _padded(g, covered, border)
-    return covered, (begin - before) // window.stride
+    return covered, delay
 
 
 def through_windows(g: Pulser, flow: Flow, window: Window) -> Flow:
@@ -108,6 +118,11 @@ def _padded(g: Pulser, frames: Tensor, border: PulsePad) -> Tensor:
     """Of quantized frames, the codes are padded."""
     fact = frames.fact
     if not fact.quantization:
-        return g.apply(border, frames)
+        return g.apply(border, _plain(g, frames))
     codes = g.apply(TypedCast(to=datum_type_name(fact)), frames)
     return g.apply(QuantizedCast(to=full_type_name(fact)), g.apply(border, codes))
+
+
+def _plain(g: Pulser, frames: Tensor) -> Tensor:
+    """tract neither delays nor pads a tensor of dimensions."""
+    return g.apply(TypedCast(to="i64"), frames) if frames.fact.tdim else frames

@@ -7,10 +7,13 @@ from attrs import evolve
 from nnefkit.interpreter.streaming.pulser import Pulser, Result
 from nnefkit.interpreter.streaming.rules.borders import edge_minus_itself
 from nnefkit.interpreter.streaming.rules.delay import aligned, surrounded
-from nnefkit.interpreter.streaming.timeline import Flow, Refusal
+from nnefkit.interpreter.streaming.rules.finals import last_frame
+from nnefkit.interpreter.streaming.timeline import Final, Flow, Refusal
+from nnefkit.nnef import dims
 from nnefkit.nnef.graph import Node
 from nnefkit.nnef.operation import Operation, Stateful
 from nnefkit.nnef.values import Tensor
+from nnefkit.registry import emit
 from nnefkit.registry.standard.binary import DIV, SUB
 from nnefkit.registry.tract_core.einsum import parse_subscripts
 
@@ -50,7 +53,15 @@ def binary(g: Pulser, node: Node) -> Tensor | list[Flow]:
     return framewise(g, node, flows=_harmless(g, node.inputs[1], 1.0) if divides_integers else {})
 
 
-def gather(g: Pulser, node: Node) -> list[Flow]:
+def gather(g: Pulser, node: Node) -> list[Flow] | Final:
+    op: Any = node.op
+    flow, index = g.flows.get(node.inputs[0]), node.inputs[1].fact.value
+    if flow and flow.axis == op.axis and index is not None and index.size == 1:
+        is_last = op.moves_data and index.item() in (-1, flow.length - 1)
+        if is_last and len(node.inputs) == 2:
+            last = last_frame(g, flow)
+            frame = emit.reshape(g, last.tensor, node.output.fact.shape)
+            return Final(node.output.name, frame, last.sequences)
     return off_axis(g, node, _harmless(g, node.inputs[1], 0.0))
 
 
@@ -58,7 +69,51 @@ def by_elements(g: Pulser, node: Node) -> list[Flow]:
     """A gather or a scatter with an index for each item."""
     if any(tensor not in g.flows for tensor in node.inputs):
         raise Refusal("all of its operands need a time axis")
-    return gather(g, node)
+    return off_axis(g, node, _harmless(g, node.inputs[1], 0.0))
+
+
+def gather_nd(g: Pulser, node: Node) -> list[Flow]:
+    op: Any = node.op
+    input, indices = (g.flows.get(tensor) for tensor in node.inputs)
+    addressed = range(op.batch_dims, op.batch_dims + dims.known(node.inputs[1].fact.shape[-1:])[0])
+    if input and input.axis in addressed:
+        raise Refusal(ACROSS_TIME)
+    return framewise(g, node, flows=_harmless(g, node.inputs[1], 0.0) if indices else {})
+
+
+def scatter_nd(g: Pulser, node: Node) -> list[Flow]:
+    input, indices, _ = node.inputs
+    (depth,) = dims.known(indices.fact.shape[-1:])
+    if indices in g.flows or g.flow(input).axis < depth:
+        raise Refusal(ACROSS_TIME)
+    return framewise(g, node)
+
+
+def grid_sample(g: Pulser, node: Node) -> list[Flow]:
+    input, grid = node.inputs
+    if input in g.flows and g.flows[input].axis > 1:
+        raise Refusal(ACROSS_TIME)
+    return framewise(g, node, flows=_harmless(g, grid, 0.0))
+
+
+def regions(g: Pulser, node: Node) -> list[Flow]:
+    input, rois, batch_index = node.inputs
+    if input in g.flows and g.flows[input].axis != 1:
+        raise Refusal(ACROSS_TIME)
+    return framewise(g, node, flows=_harmless(g, rois, 0.0) | _harmless(g, batch_index, 0.0))
+
+
+def by_rows(g: Pulser, node: Node) -> list[Flow]:
+    """Each row of the first operand is treated by itself, with the others as tables."""
+    if g.flow(node.inputs[0]).axis == node.inputs[0].fact.rank - 1:
+        raise Refusal(ACROSS_TIME)
+    return lookup(g, node)
+
+
+def lookup(g: Pulser, node: Node) -> list[Flow]:
+    for table in node.inputs[1:]:
+        g.static(table)
+    return framewise(g, node)
 
 
 def one_hot(g: Pulser, node: Node) -> list[Flow]:

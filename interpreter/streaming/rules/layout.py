@@ -16,17 +16,21 @@ from nnefkit.interpreter.streaming.rules.borders import (
 )
 from nnefkit.interpreter.streaming.rules.delay import delayed, through_windows, windows_over
 from nnefkit.interpreter.streaming.rules.framewise import framewise
-from nnefkit.interpreter.streaming.timeline import Flow, Refusal, steps_in
+from nnefkit.interpreter.streaming.timeline import Deferred, Flow, Refusal, steps_in
 from nnefkit.nnef import dims
 from nnefkit.nnef.dialect import TRACT
 from nnefkit.nnef.dims import Dim
+from nnefkit.nnef.facts import INT64
 from nnefkit.nnef.graph import Node
 from nnefkit.nnef.values import Tensor
+from nnefkit.registry import emit
+from nnefkit.registry.standard.binary import GE, LE, SUB, Select
 from nnefkit.registry.standard.joining import Concat, Split
 from nnefkit.registry.standard.shapes import Reshape, Squeeze, Tile
 from nnefkit.registry.standard.slicing import Pad, Slice
+from nnefkit.registry.standard.sources import Copy
 from nnefkit.registry.standard.windows import Window
-from nnefkit.registry.tract_core.arrays import Downsample, DynSlice, Range
+from nnefkit.registry.tract_core.arrays import Downsample, DynSlice, Range, Trilu
 from nnefkit.registry.tract_core.indexing import TractGather
 from nnefkit.registry.tract_core.operands import single_dim
 
@@ -70,13 +74,21 @@ def slice_(g: Pulser, node: Node) -> Result | Sequence[Result]:
     first, count, step = ranges[axis]
     if step < 0:
         raise Refusal("it reverses time")
-    rest = [i for i, other in enumerate(op.axes) if other != axis]
-    bounds = {name: getattr(op, name) for name in ("axes", "begin", "end", "stride")}
-    others = op.changed(**{n: tuple(v[i] for i in rest) for n, v in bounds.items() if v})
-    if input not in g.flows:  # a table with a row for each frame
+    others = except_along(op, [axis])
+    if input not in g.flows:  # a table with a row for each frame, or for each distance
+        if g.time.is_in([first]):
+            return Deferred("its first row depends on the length of the stream", node)
         return g.expanded(lambda: _rows(g, g.apply(others, input), axis, first, count, step))
-    flow = framewise(g, _alone(node, input), others)[0] if rest else g.flows[input]
+    flow = framewise(g, _alone(node, input), others)[0] if len(op.axes) > 1 else g.flows[input]
     return _every(g, flow.cropped(_frames_dropped(g, first, flow)), step)
+
+
+def except_along(op: Slice, axes: Sequence[int | None]) -> Slice | Copy:
+    """A slice that leaves some axes whole."""
+    rest = [i for i, axis in enumerate(op.axes) if axis not in axes]
+    bounds = {name: getattr(op, name) for name in ("axes", "begin", "end", "stride")}
+    kept = {name: tuple(items[i] for i in rest) for name, items in bounds.items() if items}
+    return op.changed(**kept) if rest else Copy()
 
 
 def _frames_dropped(g: Pulser, first: Dim, flow: Flow) -> int:
@@ -128,6 +140,23 @@ def _every(g: Pulser, flow: Flow, step: int) -> Flow:
     chosen = Slice(dialect=g.dialect, axes=(axis + 1,), begin=(phase,), end=(phase + 1,))
     result = g.apply(Squeeze(axes=(axis + 1,)), g.apply(chosen, groups))
     return evolve(flow.reading(0, 0, step), tensor=result, frames=frames, delay=flow.delay // step)
+
+
+def trilu(g: Pulser, node: Node) -> list[Result] | list[Flow]:
+    """Along time, a comparison of the rows' positions with the columns'."""
+    op, (input, k), fact = node.op, node.inputs, node.output.fact
+    assert isinstance(op, Trilu)
+    if not g.time.is_in(fact.shape[-2:]):
+        return framewise(g, node)
+
+    def selected() -> Tensor:
+        rows, columns = (g.apply(Range(), 0, extent, 1) for extent in fact.shape[-2:])
+        offsets = g.apply(SUB, emit.unsqueeze(g, columns, 0), emit.unsqueeze(g, rows, 1))
+        diagonal = emit.cast(g, emit.squeeze(g, k, *range(k.fact.rank)), INT64)
+        is_kept = emit.to_rank(g, g.apply(GE if op.upper else LE, offsets, diagonal), fact.rank)
+        return g.apply(Select(), is_kept, input, emit.cast(g, g.tensor(0.0), fact.dtype))
+
+    return g.expanded(selected)
 
 
 def split(g: Pulser, node: Node) -> list[Flow]:

@@ -7,9 +7,11 @@ from attrs import evolve
 from nnefkit.grammar.errors import Error
 from nnefkit.interpreter.streaming.pulser import Pulser, Result
 from nnefkit.interpreter.streaming.rules.delay import aligned, delayed, signal, surrounded
+from nnefkit.interpreter.streaming.rules.finals import last_frame
 from nnefkit.interpreter.streaming.rules.framewise import framewise
-from nnefkit.interpreter.streaming.timeline import Flow, Refusal, steps_in
-from nnefkit.nnef.facts import INT64
+from nnefkit.interpreter.streaming.timeline import Final, Flow, Refusal, steps_in
+from nnefkit.nnef.builder import Builder
+from nnefkit.nnef.facts import INT64, Fact
 from nnefkit.nnef.graph import Node
 from nnefkit.nnef.operation import Stateful
 from nnefkit.nnef.values import Tensor
@@ -17,7 +19,7 @@ from nnefkit.registry import emit
 from nnefkit.registry.standard.binary import ADD, MUL
 from nnefkit.registry.standard.shapes import Reshape
 from nnefkit.registry.tract_core.reductions import Cumsum
-from nnefkit.registry.tract_core.scan import Output, Scan, Scanned, State, body_fact
+from nnefkit.registry.tract_core.scan import Full, Output, Port, Scan, Scanned, State, body_fact
 from nnefkit.registry.tract_core.submodel import Submodel
 from nnefkit.registry.tract_core.types import TypedCast
 from nnefkit.registry.tract_extra.exp_norms import ExpNorm
@@ -61,9 +63,23 @@ def scan(g: Pulser, node: Node) -> list[Result]:
     pulses = (delayed(g, f, wait * n - f.delay).tensor for f, n in zip(flows, sizes, strict=True))
     operands = [next(pulses) if t in g.flows else g.static(t) for t in node.inputs]
     carrying = op.changed(skip=op.skip + wait, reset_every_turn=False)
-    results = g.apply_all(carrying, operands)
+    # A run may go past the end of the sequence, so a last value is picked from all of them.
+    every = [_at_each_step(op, output) for output in op.outputs]
+    distinct = tuple(dict.fromkeys(every))
+    results = dict(
+        zip(distinct, g.apply_all(carrying.changed(outputs=distinct), operands), strict=True)
+    )
 
-    def outcome(output: Output, old: Tensor, new: Tensor) -> Result:
+    def outcome(output: Output, computed: Output, old: Tensor) -> Result:
+        new, axis = results[computed], computed.axis
+        if output.last and not computed.last:
+            count = op.step_count([tensor.fact for tensor in node.inputs])
+            each = emit.merge_axes(g, new, axis, 1, g.extent(steps), old.fact.shape[axis])
+            frame = each.fact.with_extent(axis, 1)
+            last = last_frame(
+                g, Flow(each, axis, steps, wait, count), _initial(g, op, output, operands, frame)
+            )
+            return Final(old.name, emit.squeeze(g, last.tensor, axis), last.sequences)
         if output.last or output.step < 0:
             return Refusal(f"it needs '{old.name}', which a scan has only after its last step")
         size = g.time.fixed(op.body.outputs[output.result].fact.shape[output.axis], "a step")
@@ -72,7 +88,54 @@ def scan(g: Pulser, node: Node) -> list[Result]:
         has_state = any(isinstance(port, State) for port in op.ports)
         return flow.reading_all(by_step, has_state).reading(0, 0, repeats=size)
 
-    return list(map(outcome, op.outputs, node.outputs, results))
+    return list(map(outcome, op.outputs, every, node.outputs))
+
+
+def _at_each_step(op: Scan, output: Output) -> Output:
+    """The output that joins the values of which this is the last. tract allows one for a result."""
+    if not output.last or not op.body.outputs[output.result].fact.rank:
+        return output
+    joined = (o for o in op.outputs if o.result == output.result and not o.last and o.step > 0)
+    return next(joined, Output(output.result))
+
+
+def _initial(
+    g: Pulser, op: Scan, output: Output, operands: list[Tensor], frame: Fact
+) -> Tensor | None:
+    """The frame that a state is before any step."""
+    states = (t for t, port in zip(operands, op.ports, strict=True) if port == State(output.result))
+    state = next(states, None)
+    return state and emit.reshape(g, state, frame.shape)
+
+
+def own_state(g: Pulser, node: Node) -> Any:
+    """An operation whose last operand is a state, and whose last result is the next one.
+
+    It is a scan over itself, a frame at a time.
+    """
+    op: Any = node.op
+    if g.flow(node.inputs[0]).axis != op.time_axis:
+        return framewise(g, node)
+
+    def looped() -> tuple[Tensor, ...]:
+        ports: list[Port] = [
+            Scanned(g.flows[t].axis, 1) if t in g.flows else Full() for t in node.inputs[:-1]
+        ]
+        ports.append(State(1))
+        body, names = Builder(g.library), [p.name for p in op.signature.operands]
+        body.origin = g.origin
+        facts = map(body_fact, (tensor.fact for tensor in node.inputs), ports)
+        parameters = list(map(body.parameter, names, facts))
+        results = body.apply_all(op, *parameters)
+        for result, name in zip(results, op.result_names, strict=True):
+            result.name, result.given = name, True
+        outputs = Output(0, axis=op.time_axis), Output(1, last=True)
+        loop = Scan(
+            body=body.finish("step", parameters, results), ports=tuple(ports), outputs=outputs
+        )
+        return g.apply_all(loop, node.inputs)
+
+    return g.expanded(looped)
 
 
 def _in_whole_steps(g: Pulser, flow: Flow, size: int) -> Flow:

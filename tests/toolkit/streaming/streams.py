@@ -59,7 +59,8 @@ def streamed(live, inputs, sizes):
         start += size
         if start >= length:
             break
-    return join([*chunks, live.flush()], live.output_axes)
+    chunks.append(live.flush())
+    return chunks[-1] | join(chunks, live.output_axes)
 
 
 def pulse_by_pulse(pulsed, run, inputs, expected):

@@ -27,7 +27,7 @@ REFUSED = {
     "matmul(x, x, transposeB = true)": "has no time axis",
     "matmul(x, x, transposeA = true)": "time on several axes",
     scan(step=-1): "it runs backwards",
-    scan(kind="last"): "only after its last step",
+    f"x + {scan(kind='last')}": "only after its last step",
     "tract_core_cumsum(x, axis = 2, exclusive = false, reverse = true)": "it runs backwards",
     "slice(x, axes = [2], begin = [0], end = [S], stride = [-1])": "it reverses time",
     "slice(x, axes = [2], begin = [S / 2], end = [S])": "its first frame depends on the length",
