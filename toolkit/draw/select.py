@@ -8,14 +8,13 @@ from nnefkit.draw.calls import Insides, edge_label
 from nnefkit.draw.folding import fitted, folded
 from nnefkit.draw.formats import Arrow, Box, Picture, first_few
 from nnefkit.draw.tree import Edge, Item, nest
-from nnefkit.grammar import syntax
 from nnefkit.grammar.suggestions import misspelt
 from nnefkit.layers import Layer, common_layer
 from nnefkit.model import Model
 from nnefkit.nnef.graph import Node
 from nnefkit.nnef.values import plain
 from nnefkit.outline.model import Outline
-from nnefkit.outline.steps import Argument, Ref, spell
+from nnefkit.outline.steps import Argument, Ref, call_of, spell
 from nnefkit.outline.tensors import Inferred
 
 _MOST_VALUES = 8
@@ -148,13 +147,7 @@ class Drawing:
         for node in self.side.elaboration.graph.nodes:
             if span := node.origin.chain()[-1].span:
                 by_place.setdefault((span.start, span.end), []).append(node)
-        found = []
-        for step in self.steps:
-            place = step.place.value if isinstance(step.place, syntax.Assignment) else step.place
-            while isinstance(place, syntax.Parenthesized):
-                place = place.inner
-            found.append(by_place.pop((place.start, place.end), []))
-        return found
+        return [by_place.pop(call_of(step), []) for step in self.steps]
 
     def reads(self, index: int) -> list[Ref]:
         return [ref for ref in dict.fromkeys(self.steps[index].refs) if ref.step not in self.folded]

@@ -199,6 +199,14 @@ class Body:
         return _hash("".join(sorted(lines.values())))
 
 
+def call_of(step: Step) -> tuple[int, int]:
+    """Where a step's call stands, without the names that its statement assigns."""
+    place = step.place.value if isinstance(step.place, syntax.Assignment) else step.place
+    while isinstance(place, syntax.Parenthesized):
+        place = place.inner
+    return place.start, place.end
+
+
 def refs_in(value: Value) -> Iterator[Ref]:
     if type(value) is Ref:
         yield value

@@ -33,10 +33,10 @@ class _Block:
             parts = self.write(self.lines[:count]) if count else "", rest
             return _GAP.join(filter(None, parts if count < len(self.lines) else parts[:1]))
 
-        if _length(whole := first(len(self.lines))) <= room:
+        if length_of(whole := first(len(self.lines))) <= room:
             return whole
         counts = range(0 if self.is_whole else min(len(self.lines), room))
-        fitting = bisect_right(counts, room, key=lambda count: _length(first(count)))
+        fitting = bisect_right(counts, room, key=lambda count: length_of(first(count)))
         return first(fitting - 1) if fitting else ""
 
 
@@ -50,7 +50,9 @@ def as_markdown(findings: Findings, picture: Picture, everything: bool, room: in
         listed += [f"{line.sign} {line.text}" for line in section.lines]
         if section.table:
             heading, *rows = section.table
-            lines = [_row([_cell(shortened(cell, _LONGEST_LINE)) for cell in row]) for row in rows]
+            lines = [
+                _row([table_cell(shortened(cell, _LONGEST_LINE)) for cell in row]) for row in rows
+            ]
             lines += [_row([omission(section.untabled, "row")])] if section.untabled else []
             tables.append(_Block(lines, partial(_table, heading)))
     drawn = as_mermaid(picture).splitlines() if picture.boxes else []
@@ -59,12 +61,12 @@ def as_markdown(findings: Findings, picture: Picture, everything: bool, room: in
         _code("diff", listed),
         *tables,
         _code("text", layout.run),
-        _Block(drawn, partial(_fenced, "mermaid"), is_whole=True),
+        _Block(drawn, partial(fenced, "mermaid"), is_whole=True),
         _code("text", layout.renames + layout.notes),
     ]
     title = f"### Model {title}"[: max(room - 1, 0)]
     # One character is left for the newline that ends the output.
-    return _GAP.join(filter(None, [title, *_fitted(blocks, room - _length(title) - 1)]))
+    return _GAP.join(filter(None, [title, *_fitted(blocks, room - length_of(title) - 1)]))
 
 
 def _fitted(blocks: list[_Block], room: int) -> list[str]:
@@ -73,17 +75,17 @@ def _fitted(blocks: list[_Block], room: int) -> list[str]:
     order = sorted(range(len(blocks)), key=lambda index: sum(map(len, blocks[index].lines)))
     for done, index in enumerate(order):
         texts[index] = blocks[index].within(room // (len(order) - done) - len(_GAP))
-        room -= _length(texts[index]) + len(_GAP) if texts[index] else 0
+        room -= length_of(texts[index]) + len(_GAP) if texts[index] else 0
     return texts
 
 
-def _length(text: str) -> int:
+def length_of(text: str) -> int:
     """As a browser counts, for which an emoji is two characters."""
     return len(text.encode("utf-16-le", "replace")) // 2
 
 
 def _code(language: str, lines: list[str]) -> _Block:
-    return _Block([shortened(line, _LONGEST_LINE) for line in lines], partial(_fenced, language))
+    return _Block([shortened(line, _LONGEST_LINE) for line in lines], partial(fenced, language))
 
 
 def _table(heading: tuple[str, ...], rows: list[str]) -> str:
@@ -94,13 +96,13 @@ def _row(cells: Iterable[str]) -> str:
     return f"| {' | '.join(cells)} |"
 
 
-def _fenced(language: str, lines: Iterable[str]) -> str:
+def fenced(language: str, lines: Iterable[str]) -> str:
     text = "\n".join(map(printable, lines))
     fence = _backticks(text, 3)
     return f"{fence}{language}\n{text}\n{fence}" if text else ""
 
 
-def _cell(text: str) -> str:
+def table_cell(text: str) -> str:
     """A bar ends a cell even within code, unless a backslash stands before it."""
     text = printable(text).replace("\\", "\\\\").replace("|", "\\|")
     ticks, gap = _backticks(text, 1), (" " if "`" in text else "")

@@ -7,7 +7,6 @@ from functools import cached_property
 import numpy as np
 from attrs import evolve
 
-from nnefkit.grammar import syntax
 from nnefkit.interpreter.inputs import read_symbols
 from nnefkit.interpreter.reference import State, advance
 from nnefkit.interpreter.runner import Runner
@@ -17,7 +16,7 @@ from nnefkit.nnef.graph import Graph, Node, map_operands, needed_nodes
 from nnefkit.nnef.operation import Literal, Nested
 from nnefkit.nnef.rewriting.symbols import bind
 from nnefkit.nnef.values import Tensor
-from nnefkit.outline.steps import Body, Ref, Step
+from nnefkit.outline.steps import Body, Ref, Step, call_of
 
 MOST_TURNS = 64
 """Inside a scan, tensors are read over this many turns."""
@@ -137,11 +136,3 @@ class Probe:
             while (calls := calls[:-1]) and calls not in found:
                 found.add(calls)
         return found
-
-
-def call_of(step: Step) -> tuple[int, int]:
-    """Where a step's call stands, without the names that its statement assigns."""
-    place = step.place.value if isinstance(step.place, syntax.Assignment) else step.place
-    while isinstance(place, syntax.Parenthesized):
-        place = place.inner
-    return place.start, place.end

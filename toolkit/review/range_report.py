@@ -14,11 +14,12 @@ from nnefkit.grammar.errors import printable
 from nnefkit.model import Model
 from nnefkit.outline.model import Outline
 from nnefkit.outline.tensors import Inferred
-from nnefkit.review.markdown import LONGEST_MARKDOWN, _cell, _fenced
+from nnefkit.review.markdown import LONGEST_MARKDOWN, fenced, length_of, table_cell
+from nnefkit.review.wording import plural
 
 MOST_PORTS = 12
 _LONGEST_TABLE = LONGEST_MARKDOWN // 4
-_LEAST_ROOM = 4_000
+_LEAST_ROOM, _HEADING_ROOM = 2_000, 200
 Status = Literal["changed", "added", "removed"]
 
 
@@ -62,7 +63,7 @@ def headline(sections: Sequence[Section]) -> str:
     statuses = [section.status for section in sections]
     counts = {status: statuses.count(status) for status in ("changed", "added", "removed")}
     parts = [f"{count:,} {status}" for status, count in counts.items() if count]
-    models = f"{len(sections):,} model{'' if len(sections) == 1 else 's'}"
+    models = plural(len(sections), "model")
     return f"{models}: {', '.join(parts)}" if parts else "no model changed"
 
 
@@ -103,7 +104,7 @@ def as_html(sections: Sequence[Section]) -> str:
 
 def markdown_room(models: int) -> int:
     """The characters that each model's own report may take."""
-    return max((LONGEST_MARKDOWN - _LONGEST_TABLE) // max(models, 1), _LEAST_ROOM)
+    return max((LONGEST_MARKDOWN - _LONGEST_TABLE) // models - _HEADING_ROOM, _LEAST_ROOM)
 
 
 def as_markdown(sections: Sequence[Section]) -> str:
@@ -113,22 +114,22 @@ def as_markdown(sections: Sequence[Section]) -> str:
         return blocks[0]
     rows, length = ["| model | status | verdict |", "| --- | --- | --- |"], 0
     for count, section in enumerate(sections):
-        verdict = "cannot be read" if section.error else section.verdict[:160]
-        row = f"| {_cell(section.model.path)} | {section.status} | {_cell(verdict)} |"
-        if (length := length + len(row)) > _LONGEST_TABLE:
+        verdict = "cannot be read" if section.error else section.verdict
+        row = f"| {table_cell(section.model.path)} | {section.status} | {table_cell(verdict)} |"
+        if (length := length + length_of(row) + 1) > _LONGEST_TABLE:
             rows.append(f"| and {len(sections) - count:,} more | | |")
             break
         rows.append(row)
     blocks.append("\n".join(rows))
     omission = "{:,} of these reports did not fit; run `nnefkit diff` to read them."
-    room, omitted = LONGEST_MARKDOWN - sum(map(len, blocks)) - 2 * len(omission), 0
+    room, omitted = LONGEST_MARKDOWN - sum(map(length_of, blocks)) - 2 * len(omission), 0
     for section in sections:
         lines = section.error.splitlines() if section.error else section.facts
-        parts = [f"## {_cell(section.model.path)} {section.status}", _fenced("text", lines)]
+        parts = [f"## {table_cell(section.model.path)} {section.status}", fenced("text", lines)]
         block = "\n\n".join(filter(None, [*parts, section.body]))
-        if len(block) + 2 <= room:
+        if length_of(block) + 2 <= room:
             blocks.append(block)
-            room -= len(block) + 2
+            room -= length_of(block) + 2
         else:
             omitted += 1
     return "\n\n".join([*blocks, omission.format(omitted)] if omitted else blocks)

@@ -13,11 +13,11 @@ from nnefkit.layers import layer_name
 from nnefkit.nnef.graph import Graph, Node
 from nnefkit.nnef.operation import Nested
 from nnefkit.nnef.values import Tensor
-from nnefkit.outline.steps import Body
+from nnefkit.outline.steps import Body, call_of
 from nnefkit.review.changes import Place
 from nnefkit.review.compare_bodies import Comparison
 from nnefkit.review.match.cost import NONE
-from nnefkit.review.probe import Calls, Probe, call_of
+from nnefkit.review.probe import Calls, Probe
 
 Comparisons = Mapping[tuple[Body, Body], Comparison]
 # An error that shrinks this many times over on every path was undone, not merely damped.
