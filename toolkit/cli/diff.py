@@ -18,6 +18,7 @@ from nnefkit.grammar.errors import Error
 from nnefkit.grammar.limits import building_trees
 from nnefkit.model import Model, open_files
 from nnefkit.review import Diff, range_report, report
+from nnefkit.review.markdown import LONGEST_MARKDOWN
 
 EQUIVALENT, DIFFERENT, TROUBLE = range(3)
 
@@ -108,17 +109,15 @@ class _Job:
             result.run_both(inputs, self.seed, self.symbols, self.tolerance)
         return result
 
-    def render(self, result: Diff, among: int | None = None) -> Any:
-        """`among` is the number of models that share the report."""
+    def render(self, result: Diff, room: int = LONGEST_MARKDOWN) -> Any:
+        """`room` limits the characters of Markdown."""
         if self.form == "text":
             return result.to_text(self.everything, _in_colour())
         if self.form == "html":
             return result.html_view()
         if self.form == "json":
             return result.to_dict()
-        if among is None:
-            return result.to_markdown(self.everything)
-        return result.to_markdown(self.everything, range_report.markdown_room(among))
+        return result.to_markdown(self.everything, room)
 
     def status(self, result: Diff) -> int:
         if self.tolerance is not None and (run := result.run):
@@ -156,7 +155,7 @@ def _fill(section: range_report.Section, job: _Job, among: int) -> int:
     if old and new:
         result = job.compare(old, new)
         section.verdict, section.is_equivalent = report.verdict(result), result.equivalent
-        section.body = job.render(result, among)
+        section.body = job.render(result, range_report.markdown_room(among))
         return job.status(result)
     if new:  # a removed model need not be readable, so that a broken one can be deleted
         model = job.open(new)

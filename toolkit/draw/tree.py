@@ -13,6 +13,7 @@ from nnefkit.nnef.dims import Dim
 
 Kind = Literal["input", "output", "operation", "layer"]
 MOST_CHILDREN = 150
+LONGEST_PROLOGUE = 6
 
 
 @frozen
@@ -60,6 +61,7 @@ def nest(items: Sequence[Item], most_children: int = MOST_CHILDREN) -> Item:
     inner = _layered([item for item in items if item.kind == "operation"], 0, most_children)
     while len(inner) == 1 and inner[0].kind == "layer":
         inner = inner[0].children
+    inner = _with_prologue(inner)
     ends = [_ports(inputs, "inputs", most_children), _ports(outputs, "outputs", most_children)]
     return _layer("", "", [*ends[0], *inner, *ends[1]])
 
@@ -82,6 +84,19 @@ def _layered(items: Sequence[Item], depth: int, most: int) -> list[Item]:
         else:
             children.append(_layer(part, layer_name(first.layer[: depth + 1]), inner))
     return in_parts(children, most)
+
+
+def _with_prologue(items: list[Item]) -> list[Item]:
+    """Many loose operations ahead of all layers, as for a mask, would crowd an overview."""
+    later = {inner for item in items if item.kind == "layer" for inner in item.walk()}
+    for item in items:
+        if any(edge.source in later for inner in item.walk() for edge in inner.reads):
+            later.update(item.walk())
+    ahead = [item for item in items if item not in later]
+    if not LONGEST_PROLOGUE < len(ahead) < sum(item.operations for item in items) / 2:
+        return items
+    title = f"{ahead[0].name} .. {ahead[-1].name}"
+    return [_layer(title, title, ahead), *(item for item in items if item in later)]
 
 
 def _layer(title: str, name: str, children: list[Item]) -> Item:

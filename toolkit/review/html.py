@@ -1,6 +1,7 @@
 """A diff as a view for the HTML page: the new graph, with what is gone put back where it was."""
 
 from collections.abc import Iterable, Iterator
+from itertools import islice
 from math import isfinite
 from os.path import commonprefix
 
@@ -16,8 +17,9 @@ from nnefkit.review import report
 from nnefkit.review.changes import Change, Findings, Run
 from nnefkit.review.compare_bodies import Comparison
 from nnefkit.review.match.cost import NONE
+from nnefkit.review.run_report import run_lines
 
-MOST_LINES = 60
+MOST_LINES, MOST_DETAILS = 60, 4
 
 
 def diff_view(findings: Findings, comparison: Comparison, old: Inferred, new: Inferred) -> Record:
@@ -50,7 +52,7 @@ class _DiffView:
             "verdict": report.verdict(findings),
             "summary": [line.strip() for line in report.summary_lines(findings)],
             "groups": list(self._groups()),
-            "run": [line.strip() for line in report.run_lines(run)] if run else [],
+            "run": [line.strip() for line in run_lines(run)] if run else [],
             "errors": list(self._errors(run)) if run else [],
             "tolerance": run and run.tolerance,
         }
@@ -164,11 +166,12 @@ class _DiffView:
                     self._mark(inner, "added" if is_added else "changed", found)
 
     def _groups(self) -> Iterator[Record]:
-        for group in self.findings.to_dict().get("groups", []):
-            changes = [self.findings.changes[index] for index in group["changes"]]
+        for group in self.findings.groups:
+            changes = [self.findings.changes[index] for index in group.changes]
             items = {item: None for change in changes for item in self._marked.get(change, ())}
             yield {
-                "summary": group["summary"],
+                "summary": group.summary,
+                "details": group.details[:MOST_DETAILS],
                 "items": [self.view.numbers[item] for item in items],
             }
 
@@ -212,6 +215,6 @@ def _around(layer: Layer) -> list[Layer]:
 
 def _lines(change: Change) -> list[tuple[str, str]]:
     """Without the places, which the panel gives beside the statement."""
-    lines = report.change_lines(change, everything=False)
+    lines = islice(report.change_lines(change, everything=False), MOST_LINES)
     places = " -> ".join(str(place) for place in (change.old_place, change.new_place) if place)
     return [(line.sign, line.text.removesuffix(places).rstrip()) for line in lines]

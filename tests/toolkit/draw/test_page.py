@@ -91,7 +91,9 @@ def test_a_diff_colours_its_changes_and_plots_the_error(show):
     page = show(result.to_html())
     assert page.locator("#plot circle").count() == len(result.run.tensors) > 0
     assert "blocks.3" in page.text_content("#plot")
-    assert page.locator("#panel .group").count() == len(result.to_dict().get("groups", []))
+    assert page.locator("#panel .group").count() == len(result.groups) == 2
+    page.click("#panel .group:has-text('relu')")
+    assert names(page, ".box.match") == ["act3"]
     for _ in range(2):
         page.click("#deeper")
     assert sorted(names(page, ".operation.added")) == ["act1", "down1", "sum1", "up1"]

@@ -6,9 +6,11 @@ import pytest
 
 import nnefkit
 from nnefkit.costs import costs
+from nnefkit.draw.folding import folded
 from nnefkit.draw.formats import as_mermaid
 from nnefkit.draw.page import model_view
 from nnefkit.draw.select import draw
+from nnefkit.draw.tree import Edge, Item, nest
 from support import TRACT, graph_text, invoke
 
 from .networks import hostile, residual
@@ -106,3 +108,11 @@ def test_the_counts_of_the_layers_add_up_to_the_models():
     root, expected = model_view(model)["items"][0], costs(model.graph)
     assert (root["parameters"], root["multiplyAdds"]) == (96, "192")
     assert (expected.parameters, expected.multiply_adds) == (96, 192)
+
+
+def test_loose_operations_ahead_of_the_layers_are_one_box():
+    items = [Item("operation", "abs", f"t{i}", operations=1) for i in range(30)]
+    for index, item in enumerate(items[1:], 1):
+        item.reads.append(Edge(items[index - 1], "", ""))
+        item.layer = (f"block{index // 10}",) if 10 <= index < 29 else ()
+    assert titles(folded(nest(items), 0)) == ["t0 .. t9", "block1", "block2", "abs"]

@@ -95,6 +95,7 @@ def test_the_markdown_of_many_models_fits_a_comment():
     text = invoke("diff HEAD^..HEAD --format markdown --all").out
     assert 30_000 < len(text) <= 65_536 and text.count("```") % 2 == 0
     assert all(f"| `m{count}` | changed |" in text for count in range(25))
+    assert text.count("### Model") == 25
 
 
 @pytest.mark.parametrize(
@@ -107,3 +108,16 @@ def test_a_path_is_no_range(text):
 @pytest.mark.parametrize("text", ["v1.0..v1.1", "origin/main...", "..x/y", "main@{10:30}..@^"])
 def test_a_range(text):
     assert is_range(text)
+
+
+def test_a_tolerance_lets_an_added_model_pass_but_no_removed_or_changed_one():
+    model().save("a")
+    commit()
+    model().save("b")
+    commit()
+    assert invoke("diff HEAD^..HEAD --tolerance 1e-4").status == 0
+    assert invoke("diff HEAD..HEAD^ --tolerance 1e-4").status == 1
+    model("exp").save("a")
+    commit()
+    done = invoke("diff HEAD~2..HEAD --tolerance 1e-4 --format html")
+    assert done.status == 1 and '"a: changed"' in done.out and '"b: added"' in done.out

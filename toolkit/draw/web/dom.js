@@ -49,5 +49,7 @@ const counted = (count, noun) => `${grouped(count)} ${noun}${count === 1 ? "" : 
 function figure(value) {
   if (typeof value !== "number" || value === 0) return String(value);
   const isPlain = Math.abs(value) >= 1e-3 && Math.abs(value) < 1e5;
-  return isPlain ? String(Number(value.toPrecision(4))) : Number(value.toPrecision(3)).toExponential();
+  return isPlain
+    ? String(Number(value.toPrecision(4)))
+    : Number(value.toPrecision(3)).toExponential();
 }

@@ -4,15 +4,25 @@
 // Each open item is laid out by itself, the innermost first. An edge that crosses its border goes
 // through a port, and one that passes a row takes a lane there, which keeps it clear of the boxes.
 
-const ROW_GAP = 34, BOX_GAP = 22, LANE_WIDTH = 0, LANE_GAP = 14, MARGIN = 16, HEADING = 26;
+const ROW_GAP = 34,
+  BOX_GAP = 22,
+  LANE_WIDTH = 0,
+  LANE_GAP = 14,
+  MARGIN = 16,
+  HEADING = 26;
 const MOST_SEPARATE_ARRIVALS = 6;
 
 /** Sets `frame` on each shown item, and gives the curves. `measure` gives a closed item's size. */
 function layOut(model, measure) {
-  const scopes = new Map([model.root, ...model.shown()].filter((item) => item.isOpen)
-    .map((item) => [item, new Scope(item)]));
+  const scopes = new Map(
+    [model.root, ...model.shown()]
+      .filter((item) => item.isOpen)
+      .map((item) => [item, new Scope(item)]),
+  );
   const links = model.links();
-  const [leaving, arriving] = ["source", "target"].map((end) => groupBy(links, (link) => link[end]));
+  const [leaving, arriving] = ["source", "target"].map((end) =>
+    groupBy(links, (link) => link[end]),
+  );
   for (const link of links) {
     // Edges from one box share their lanes, and so do many edges into one.
     const fanIn = arriving.get(link.target).length;
@@ -53,7 +63,9 @@ const mean = (values) => values.reduce((a, b) => a + b, 0) / values.length;
 class Scope {
   constructor(item) {
     this.item = item;
-    this.nodes = new Map(item.children.map((child) => [child, newNode({ item: child, id: child.id })]));
+    this.nodes = new Map(
+      item.children.map((child) => [child, newNode({ item: child, id: child.id })]),
+    );
     this.entries = new Map();
     this.exits = new Map();
     this.pieces = new Map();
@@ -78,7 +90,8 @@ class Scope {
     this.assignRows();
     this.addLanes();
     for (let sweep = 0; sweep < 5; sweep++) this.sweep(sweep % 2 === 0, true);
-    for (const row of this.rows) { // only the order counts, since the sweeps above drift apart
+    for (const row of this.rows) {
+      // only the order counts, since the sweeps above drift apart
       for (const node of row) node.wanted = 0;
       pack(row);
     }
@@ -91,7 +104,9 @@ class Scope {
     const nodes = [...this.nodes.values()];
     const inner = [...this.pieces.values()].filter((piece) => piece.from.item && piece.to.item);
     const leaving = groupBy(inner, (piece) => piece.from);
-    const order = [], state = new Map(), later = new Map(nodes.map((node) => [node, new Set()]));
+    const order = [],
+      state = new Map(),
+      later = new Map(nodes.map((node) => [node, new Set()]));
     const visit = (node) => {
       state.set(node, "open");
       for (const piece of leaving.get(node) ?? []) {
@@ -109,9 +124,14 @@ class Scope {
       for (const next of later.get(node)) next.row = Math.max(next.row, node.row + 1);
     }
     // What only feeds later rows, such as a mask, moves down to its first reader.
-    const all = [...this.pieces.values()], readers = new Map(all.map(({ from }) => [from, new Set()]));
+    const all = [...this.pieces.values()],
+      readers = new Map(all.map(({ from }) => [from, new Set()]));
     for (const { from, to } of all) readers.get(from).add(to);
-    const branches = new Set(all.filter(({ from }) => readers.get(from).size > 1).map(({ to }) => to));
+    const branches = new Set(
+      all.filter(({ from }) => readers.get(from).size > 1).map(({ to }) => to),
+    );
+    for (const node of order)
+      if (branches.has(node)) later.get(node).forEach((next) => branches.add(next));
     for (const node of order.reverse()) {
       const rows = [...later.get(node)].map((next) => next.row);
       if (rows.length && !branches.has(node)) node.row = Math.min(...rows) - 1;
@@ -125,7 +145,8 @@ class Scope {
   }
 
   addLanes() {
-    const lanes = new Map(), joined = new Set();
+    const lanes = new Map(),
+      joined = new Set();
     const join = (upper, lower, key) => {
       const id = `${key} ${upper.id} ${lower.id}`;
       if (joined.has(id)) return;
@@ -191,11 +212,17 @@ class Scope {
     }
     const pieces = [...this.pieces.values()];
     const exitOf = (piece) => piece.from.x + portOffset(piece.from, "exits", piece.key);
-    const arrivals = spread(pieces, (piece) => piece.lanes.at(piece.pointsUp ? 0 : -1)?.x ?? exitOf(piece));
+    const arrivals = spread(
+      pieces,
+      (piece) => piece.lanes.at(piece.pointsUp ? 0 : -1)?.x ?? exitOf(piece),
+    );
     for (const piece of pieces) {
       const { from, to, key, links, pointsUp } = piece;
       const ends = Boolean(to.item) && !to.scope?.entries.has(key);
-      const [start, end] = [exitOf(piece), to.x + (ends ? arrivals.get(piece) : portOffset(to, "entries", key))];
+      const [start, end] = [
+        exitOf(piece),
+        to.x + (ends ? arrivals.get(piece) : portOffset(to, "entries", key)),
+      ];
       const lanes = piece.lanes.map((lane) => [lane.x, lane.top, lane.bottom]);
       const runs = [
         [start, from.item ? from.bottom - inset(from) : from.top, from.bottom],
@@ -220,11 +247,13 @@ function pack(row) {
   let offset = 0;
   row.forEach((node, index) => {
     const before = row[index - 1];
-    if (before) offset += (before.width + node.width) / 2 + (before.item && node.item ? BOX_GAP : LANE_GAP);
+    if (before)
+      offset += (before.width + node.width) / 2 + (before.item && node.item ? BOX_GAP : LANE_GAP);
     node.offset = offset;
     let block = { count: 1, weight: node.weight, x: node.wanted - offset };
     while (blocks.length && blocks.at(-1).x > block.x) {
-      const other = blocks.pop(), weight = other.weight + block.weight;
+      const other = blocks.pop(),
+        weight = other.weight + block.weight;
       const x = (other.x * other.weight + block.x * block.weight) / weight;
       block = { count: other.count + block.count, weight, x };
     }
@@ -241,11 +270,13 @@ function spread(pieces, comesFrom) {
   const offsets = new Map();
   for (const [node, arriving] of groupBy(pieces, (piece) => piece.to)) {
     const origins = [...new Set(arriving.map(comesFrom))].sort((a, b) => a - b);
-    const room = node.width / 2 - 8, step = Math.min(18, (2 * room) / origins.length);
+    const room = node.width / 2 - 8,
+      step = Math.min(18, (2 * room) / origins.length);
     const straight = origins.findIndex((x) => Math.abs(x - node.x) < 1);
     const fits = straight >= 0 && Math.max(straight, origins.length - 1 - straight) * step < room;
     const middle = fits ? straight : (origins.length - 1) / 2;
-    for (const piece of arriving) offsets.set(piece, (origins.indexOf(comesFrom(piece)) - middle) * step);
+    for (const piece of arriving)
+      offsets.set(piece, (origins.indexOf(comesFrom(piece)) - middle) * step);
   }
   return offsets;
 }

@@ -9,8 +9,11 @@ class Page {
     this.search = new Search(this);
     const models = byId("models");
     models.hidden = views.length < 2;
-    build(models, { onchange: () => this.load(views[models.selectedIndex]) },
-      views.map((view) => html("option", {}, view.title)));
+    build(
+      models,
+      { onchange: () => this.load(views[models.selectedIndex]) },
+      views.map((view) => html("option", {}, view.title)),
+    );
     this.listen();
     this.load(views[0]);
   }
@@ -23,9 +26,11 @@ class Page {
     const edited = changed.filter((item) => item.status !== "retrained");
     this.stops = edited.length ? edited : changed;
     byId("next").hidden = !changed.length;
-    fill(byId("legend"),
+    fill(
+      byId("legend"),
       STATUSES.filter((s) => model.root.counts[s]).map((s) => chip(s, `${SIGNS[s]} ${s}`)),
-      html("span", { class: "soft" }, "Click a layer to open it. Drag or scroll to move; Ctrl + scroll to zoom."));
+      html("span", { class: "soft" }, "Click a layer to open it\nCtrl + scroll to zoom"),
+    );
     drawPlot(this, model);
     this.canvas.draw(model);
     this.canvas.fit(model.root.frame, LEAST_LEGIBLE_SCALE, false);
@@ -67,14 +72,17 @@ class Page {
 
   /** Marks a group's changes, and leaves the list of groups in view. */
   showGroup(items) {
-    const holder = ancestry(items[0]).findLast((outer) => items.every((item) => holds(outer, item)));
+    const holder = ancestry(items[0]).findLast((outer) =>
+      items.every((item) => holds(outer, item)),
+    );
     this.expose([holder ?? items[0]], true);
     if (!holder) this.canvas.fit(this.model.root.frame, LEAST_LEGIBLE_SCALE, true);
     this.mark(items);
   }
 
   nextChange(step) {
-    const count = this.stops.length, at = this.stops.indexOf(this.visited);
+    const count = this.stops.length,
+      at = this.stops.indexOf(this.visited);
     if (!count) return;
     this.visited = this.stops[at < 0 && step < 0 ? count - 1 : (at + step + count) % count];
     this.reveal(this.visited);
@@ -86,7 +94,8 @@ class Page {
     const closed = shown.filter((item) => !item.isOpen && item.children.length);
     const layers = closed.filter((item) => item.kind === "layer");
     const innermost = shown.filter((item) => item.isOpen && !item.children.some((c) => c.isOpen));
-    for (const item of !goesDeeper ? innermost : layers.length ? layers : closed) item.isOpen = goesDeeper;
+    for (const item of !goesDeeper ? innermost : layers.length ? layers : closed)
+      item.isOpen = goesDeeper;
     this.canvas.draw(this.model);
     this.select(this.selected && standIn(this.selected));
     this.canvas.fit((this.selected ?? this.model.root).frame, LEAST_LEGIBLE_SCALE, false);
@@ -100,7 +109,10 @@ class Page {
       f: () => this.canvas.fit(this.model.root.frame, 0, true),
       n: () => this.nextChange(1),
       p: () => this.nextChange(-1),
-      Escape: () => { this.search.start(""); this.select(null); },
+      Escape: () => {
+        this.search.start("");
+        this.select(null);
+      },
       ArrowUp: () => this.canvas.pan(0, 80),
       ArrowDown: () => this.canvas.pan(0, -80),
       ArrowLeft: () => this.canvas.pan(80, 0),
@@ -110,7 +122,8 @@ class Page {
       byId(id).addEventListener("click", keys[key]);
     }
     document.addEventListener("keydown", (event) => {
-      const isForBrowser = event.ctrlKey || event.metaKey || event.altKey || event.target === byId("models");
+      const isForBrowser =
+        event.ctrlKey || event.metaKey || event.altKey || event.target === byId("models");
       if (isForBrowser || !Object.hasOwn(keys, event.key)) return;
       event.preventDefault();
       keys[event.key]();

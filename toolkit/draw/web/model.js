@@ -7,17 +7,27 @@ class Model {
   constructor(view) {
     Object.assign(this, view);
     this.items = view.items.map((record, id) => ({
-      title: "", name: "", caption: "", details: [], results: [], operations: 0, parameters: 0,
+      title: "",
+      name: "",
+      caption: "",
+      details: [],
+      results: [],
+      operations: 0,
+      parameters: 0,
       ...record,
       error: record.error === "inf" ? Infinity : record.error,
-      id, level: 0, parent: null, isOpen: id === 0,
+      id,
+      level: 0,
+      parent: null,
+      isOpen: id === 0,
       constants: (record.constants ?? []).map((number) => view.constants[number]),
     }));
     this.root = this.items[0];
     this.edges = [];
     for (const item of this.items) {
       item.children = (item.children ?? []).map((id) => this.items[id]);
-      for (const child of item.children) Object.assign(child, { parent: item, level: item.level + 1 });
+      for (const child of item.children)
+        Object.assign(child, { parent: item, level: item.level + 1 });
       for (const [source, tensor, label, status] of item.reads ?? []) {
         this.edges.push({ source: this.items[source], target: item, tensor, label, status });
       }
@@ -49,7 +59,10 @@ class Model {
 
   /** Opens the largest layers while the graph stays legible, and repeated ones all or none. */
   openOverview() {
-    const family = (item) => ancestry(item).map((i) => i.title.replace(/\d+/g, "")).join("/");
+    const family = (item) =>
+      ancestry(item)
+        .map((i) => i.title.replace(/\d+/g, ""))
+        .join("/");
     for (;;) {
       const boxes = this.shown().filter((item) => !item.isOpen);
       const layers = boxes.filter((item) => item.kind === "layer" && item.operations);
@@ -65,7 +78,9 @@ class Model {
 
   /** The items on the canvas, each before its children. */
   shown(item = this.root) {
-    return item.children.flatMap((child) => (child.isOpen ? [child, ...this.shown(child)] : [child]));
+    return item.children.flatMap((child) =>
+      child.isOpen ? [child, ...this.shown(child)] : [child],
+    );
   }
 
   /** The edges between what is shown. Those with the same ends make one link. */

@@ -1,7 +1,9 @@
 // The relative error of each tensor in the order computed, over bands for the layers.
 
 const PLOT = { height: 168, left: 52, right: 16, top: 26, bottom: 38 };
-const MOST_BANDS = 40;
+const MOST_BANDS = 40,
+  HIGHEST_POWER = 3,
+  DECADES = 10;
 
 /** The finest level of layers that can still be told apart, as runs of points. */
 function bandsOf(points) {
@@ -21,45 +23,102 @@ function bandsOf(points) {
   return best.filter((band) => band.layer);
 }
 
+/** The powers of ten at the ends of the scale. A masked tensor's 1e-40 must not flatten the rest. */
+function decadesOf(values) {
+  const powers = values.filter((v) => v > 0).map((v) => Math.min(Math.log10(v), HIGHEST_POWER));
+  powers.sort((a, b) => a - b);
+  const greatest = powers.at(-1) ?? 0;
+  const low = Math.floor(powers.find((power) => power > Math.min(greatest, 0) - DECADES) ?? -8);
+  return [low, Math.max(Math.ceil(greatest), low + 1)];
+}
+
 function drawPlot(page, model) {
-  const element = byId("plot"), { tolerance } = model.diff ?? {};
+  const element = byId("plot"),
+    { tolerance } = model.diff ?? {};
   element.hidden = !model.diff?.errors.length;
   if (element.hidden) return;
   const points = model.diff.errors.map((point) => ({ ...point, item: model.items[point.item] }));
-  const { height, left, right, top, bottom } = PLOT, width = element.clientWidth;
-  const powers = [tolerance, ...points.map((point) => point.relative)].filter((v) => v > 0).map(Math.log10);
-  const low = Math.floor(powers.reduce((a, b) => Math.min(a, b), powers[0] ?? -8));
-  const high = Math.max(Math.ceil(powers.reduce((a, b) => Math.max(a, b), powers[0] ?? 0)), low + 1);
+  const { height, left, right, top, bottom } = PLOT,
+    width = element.clientWidth;
+  const [low, high] = decadesOf([tolerance, ...points.map((point) => point.relative)]);
   // Zero has no logarithm, so it gets a line of its own under the scale.
-  const zero = height - bottom + 14, step = (width - left - right) / points.length;
-  const y = (value) => (value === null ? top - 6 : value === 0 ? zero
-    : top + ((high - Math.log10(value)) / (high - low)) * (height - top - bottom));
+  const zero = height - bottom + 14,
+    step = (width - left - right) / points.length;
+  const y = (value) =>
+    value === null || Math.log10(value) > high + 0.01
+      ? top - 6
+      : Math.log10(value) < low - 0.01
+        ? zero
+        : top + ((high - Math.log10(value)) / (high - low)) * (height - top - bottom);
   const x = (index) => left + (index + 0.5) * step;
-  const rule = (value, text, kind) => svg("g", { class: kind },
-    svg("line", { x1: left, x2: width - right, y1: y(value), y2: y(value) }),
-    svg("text", kind === "grid" ? { x: left - 6, y: y(value) + 3 } : { x: width - right - 4, y: y(value) - 4 }, text));
+  const rule = (value, text, kind) =>
+    svg(
+      "g",
+      { class: kind },
+      svg("line", { x1: left, x2: width - right, y1: y(value), y2: y(value) }),
+      svg(
+        "text",
+        kind === "grid" ? { x: left - 6, y: y(value) + 3 } : { x: left + 4, y: y(value) - 4 },
+        text,
+      ),
+    );
   const ticks = [];
   for (let power = high; power >= low; power -= Math.ceil((high - low) / 5)) ticks.push(power);
 
-  const band = ({ layer, start, end }, index) => svg("g", {
-    class: `band ${index % 2 ? "odd" : ""}`, onclick: () => page.reveal(layer),
-  }, svg("title", {}, layer.name),
-  svg("rect", { x: left + start * step, y: top - 6, width: (end - start) * step, height: height - top + 4 }),
-  textWidth(layer.title, 10) < (end - start) * step
-    && svg("text", { x: left + ((start + end) / 2) * step, y: height - 7 }, layer.title));
-  const dot = ({ item, name, relative, isReshaped, text }, index) => svg("circle", {
-    class: isReshaped ? "reshaped" : relative === null || tolerance !== null && relative > tolerance ? "past" : "",
-    cx: x(index), cy: y(relative), r: Math.min(Math.max(step / 2, 2), 3.5),
-    onclick: () => item && page.reveal(item),
-  }, svg("title", {}, `${name}\n${text}`));
+  const band = ({ layer, start, end }, index) =>
+    svg(
+      "g",
+      { class: `band ${index % 2 ? "odd" : ""}`, onclick: () => page.reveal(layer) },
+      svg("title", {}, layer.name),
+      svg("rect", {
+        x: left + start * step,
+        y: top - 6,
+        width: (end - start) * step,
+        height: height - top + 4,
+      }),
+      textWidth(layer.title, 10) < (end - start) * step &&
+        svg("text", { x: left + ((start + end) / 2) * step, y: height - 7 }, layer.title),
+    );
+  const dot = ({ item, name, relative, isReshaped, text }, index) =>
+    svg(
+      "circle",
+      {
+        class: isReshaped
+          ? "reshaped"
+          : relative === null || (tolerance !== null && relative > tolerance)
+            ? "past"
+            : "",
+        cx: x(index),
+        cy: y(relative),
+        r: Math.min(Math.max(step / 2, 2), 3.5),
+        onclick: () => item && page.reveal(item),
+      },
+      svg("title", {}, `${name}\n${text}`),
+    );
 
-  fill(element, svg("svg", { width, height },
-    svg("text", { class: "caption", x: 12, y: 14 }, "Relative error of each tensor, in the order computed",
-      points.some((point) => point.isReshaped) && " (grey: the shapes differ)"),
-    bandsOf(points).map(band),
-    ticks.map((power) => rule(10 ** power, `1e${power}`, "grid")),
-    rule(0, "0", "grid"),
-    tolerance > 0 && rule(tolerance, `tolerance ${figure(tolerance)}`, "tolerance"),
-    svg("polyline", { points: points.map((point, index) => `${x(index)},${y(point.relative)}`).join(" ") }),
-    points.map(dot)));
+  fill(
+    element,
+    svg(
+      "svg",
+      { width, height },
+      svg(
+        "text",
+        { class: "caption", x: 12, y: 14 },
+        "Relative error of each tensor, in the order computed",
+        points.some((point) => point.isReshaped) && " (grey: the shapes differ)",
+      ),
+      bandsOf(points).map(band),
+      ticks.map((power) => rule(10 ** power, `1e${power}`, "grid")),
+      rule(
+        0,
+        points.some((point) => point.relative > 0 && y(point.relative) === zero) ? "≈ 0" : "0",
+        "grid",
+      ),
+      tolerance > 0 && rule(tolerance, `tolerance ${figure(tolerance)}`, "tolerance"),
+      svg("polyline", {
+        points: points.map((point, index) => `${x(index)},${y(point.relative)}`).join(" "),
+      }),
+      points.map(dot),
+    ),
+  );
 }

@@ -12,7 +12,9 @@ function textsOf(item) {
 }
 
 function matchesOf(model, query) {
-  const whole = query.trim().toLowerCase(), words = whole.split(/\s+/), ranked = [[], [], [], []];
+  const whole = query.trim().toLowerCase(),
+    words = whole.split(/\s+/),
+    ranked = [[], [], [], []];
   for (const item of whole ? model.items.slice(1) : []) {
     item.texts ??= textsOf(item);
     const rank = item.texts.findIndex((text) => words.every((word) => text.includes(word)));
@@ -27,12 +29,18 @@ function matchesOf(model, query) {
 class Search {
   constructor(page) {
     this.page = page;
-    this.input = build(byId("search"), {
-      oninput: () => this.update(),
-      onfocus: () => this.list(),
-      onblur: () => { byId("matches").hidden = true; },
-      onkeydown: (event) => this.press(event),
-    }, []);
+    this.input = build(
+      byId("search"),
+      {
+        oninput: () => this.update(),
+        onfocus: () => this.list(),
+        onblur: () => {
+          byId("matches").hidden = true;
+        },
+        onkeydown: (event) => this.press(event),
+      },
+      [],
+    );
     // The field keeps the focus, or the list would close before the click.
     byId("matches").addEventListener("mousedown", (event) => event.preventDefault());
   }
@@ -50,15 +58,28 @@ class Search {
   }
 
   list() {
-    const first = Math.max(0, this.current + 1 - MOST_MATCHES_LISTED), count = this.matches.length;
-    const row = (item, index) => html("div", {
-      class: `match ${first + index === this.current ? "current" : ""}`,
-      onclick: () => { this.go(first + index); this.input.blur(); },
-    }, html("b", {}, shortened(item.title, 40)), " ", html("span", { class: "soft" }, shortened(item.name, 64)));
+    const first = Math.max(0, this.current + 1 - MOST_MATCHES_LISTED),
+      count = this.matches.length;
+    const row = (item, index) =>
+      html(
+        "div",
+        {
+          class: `match ${first + index === this.current ? "current" : ""}`,
+          onclick: () => {
+            this.go(first + index);
+            this.input.blur();
+          },
+        },
+        html("b", {}, shortened(item.title, 40)),
+        " ",
+        html("span", { class: "soft" }, shortened(item.name, 64)),
+      );
     byId("matches").hidden = !this.input.value.trim();
-    fill(byId("matches"),
+    fill(
+      byId("matches"),
       html("div", { class: "soft" }, `${grouped(count)} ${count === 1 ? "match" : "matches"}`),
-      this.matches.slice(first, first + MOST_MATCHES_LISTED).map(row));
+      this.matches.slice(first, first + MOST_MATCHES_LISTED).map(row),
+    );
     byId("matches").querySelector(".current")?.scrollIntoView({ block: "nearest" });
   }
 
@@ -71,7 +92,7 @@ class Search {
 
   press(event) {
     event.stopPropagation();
-    const goesBack = event.key === "ArrowUp" || event.key === "Enter" && event.shiftKey;
+    const goesBack = event.key === "ArrowUp" || (event.key === "Enter" && event.shiftKey);
     if (goesBack || event.key === "Enter" || event.key === "ArrowDown") {
       event.preventDefault();
       this.go(goesBack ? Math.max(this.current, 0) - 1 : this.current + 1);
