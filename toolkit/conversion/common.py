@@ -7,14 +7,14 @@ import numpy as np
 
 from nnefkit.conversion.converter import Converter, rule
 from nnefkit.nnef import dims, patterns
-from nnefkit.nnef.dialect import Dialect
+from nnefkit.nnef.dialect import TRACT, Dialect
 from nnefkit.nnef.dims import Dim
-from nnefkit.nnef.facts import BOOL, Array
+from nnefkit.nnef.facts import BOOL, Array, Fact
 from nnefkit.nnef.graph import Graph, Node, map_operands
 from nnefkit.nnef.operation import Operation
 from nnefkit.nnef.values import Tensor
 from nnefkit.registry import emit
-from nnefkit.registry.graph_quant import without_entries
+from nnefkit.registry.graph_quant import unwrapped, without_entries
 from nnefkit.registry.standard.activations import Softplus
 from nnefkit.registry.standard.binary import DIV, Select
 from nnefkit.registry.standard.convolution import Deconv, Filtering
@@ -25,6 +25,7 @@ from nnefkit.registry.standard.sources import Variable
 from nnefkit.registry.standard.window_kernels import acting, inside_counts
 from nnefkit.registry.standard.windows import Window, padded
 from nnefkit.registry.tract_core.submodel import Submodel
+from nnefkit.registry.tract_core.types import QuantizedCast, TypedCast, full_type_name
 
 _SWAPPED = patterns.op(
     Transpose.name,
@@ -75,21 +76,39 @@ def with_explicit_casts(g: Converter, op: Operation, *operands: Any) -> Any:
 
 def inlined(g: Converter, body: Graph, inputs: Sequence[Tensor], folder: str = "") -> list[Tensor]:
     """A body's results, built in place. A submodel's weights move out of its `folder`."""
-    body = without_entries(body) if folder else body
-    copies = dict(zip(body.inputs, inputs, strict=True))
+    if folder and getattr(g, "target", None) is not TRACT:
+        body = without_entries(body)
+    copies = {
+        parameter: _as_declared(g, tensor, parameter.fact) if folder else tensor
+        for parameter, tensor in zip(body.inputs, inputs, strict=True)
+    }
 
     def moved_out(node: Node) -> Sequence[Tensor] | None:
-        op = node.op
+        op = unwrapped(node.op)
         if folder and isinstance(op, Variable):
             if op.weight is None:
                 raise g.refusal(f"the tensor file for '{op.label}' in '{folder}' is missing")
-            return [g.variable(op.run(), f"{folder}_{op.label}")]
+            if op is node.op:
+                return [g.variable(op.run(), f"{folder}_{op.label}")]
+            label = g.fresh_label(f"{folder}_{op.label}")
+            return [g.apply(node.op.changed(op=op.changed(label=label)))]
         if folder and isinstance(op, Submodel):
             return inlined(g, op.body, [copies[t] for t in node.inputs], f"{folder}/{op.label}")
         return None
 
     g.inline(body.nodes, copies, moved_out)
     return [copies[tensor] for tensor in body.outputs]
+
+
+def _as_declared(g: Converter, tensor: Tensor, declared: Fact) -> Tensor:
+    """A submodel reads the codes that it gets by its own entry, or as plain integers."""
+    if tensor.fact.quantization == declared.quantization or g.dialect is not TRACT:
+        return tensor
+    for like in (Fact(declared.dtype, ()), declared):
+        if tensor.fact.quantization != like.quantization:
+            family = QuantizedCast if like.quantization else TypedCast
+            tensor = g.apply(family(to=full_type_name(like)), tensor)
+    return tensor
 
 
 def plain_slice(op: Slice, shape: dims.Shape, dialect: Dialect) -> Slice:

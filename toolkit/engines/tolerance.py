@@ -7,7 +7,8 @@ from nnefkit.arrays.compare import Verdict, compare
 from nnefkit.nnef.facts import Array
 from nnefkit.nnef.graph import Graph
 
-RTOL = 1e-4
+RTOL = 1e-3
+"""Right float32 runs of a deep transformer lie some 4e-4 of a typical value apart."""
 HALF_RTOL = 2e-2
 LEAST_ATOL = 1e-6
 """tract's sigmoid and tanh err by half of this, however small their result."""

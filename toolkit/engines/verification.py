@@ -18,6 +18,7 @@ from nnefkit.grammar.limits import deep_recursion
 from nnefkit.interpreter.inputs import checked_inputs, read_symbols
 from nnefkit.interpreter.reference import State
 from nnefkit.interpreter.runner import Runner
+from nnefkit.nnef.facts import Array
 from nnefkit.nnef.graph import Graph, Node, needed_nodes
 from nnefkit.nnef.operation import Nested
 from nnefkit.nnef.text_model import TextModel
@@ -61,15 +62,15 @@ def verify(
     if pulse and pulses:
         symbol, frames = pulse
         length = frames * (2 * pulses.runs_for() + STEADY_RUNS)
-        for inputs in given or [made_up(source, seed, {symbol: length})]:
+        for inputs in given or [_random(source, seed, {symbol: length})]:
             verifier.check_pulsed(text, graph, pulses, symbol, inputs)
     elif pulses or engine.keeps_state and any(node.op.assigns for node in graph.nodes):
         delay = pulses.runs_for() if pulses else 0
         runs = range(max(delay + STEADY_RUNS, len(given)))
-        calls = [given[i % len(given)] if given else made_up(source, seed + i) for i in runs]
+        calls = [given[i % len(given)] if given else _random(source, seed + i) for i in runs]
         verifier.check(source, text, graph, calls, delay)
     else:
-        for inputs in given or [made_up(source, seed)]:
+        for inputs in given or [_random(source, seed)]:
             verifier.check(source, text, graph, [inputs])
         updates = [node for node in graph.nodes if node.op.assigns][:1]
         verifier.note_unchecked(
@@ -158,11 +159,16 @@ class _Verifier:
         verdicts = [(n, self.tolerance.compare(actual[n], want)) for n, want in expected.items()]
         for output, verdict in verdicts:
             if not verdict.agrees:
-                name, first = first_difference(output) or (output, verdict)
+                found = first_difference(output)
+                name, first = found or (output, verdict)
                 message = f"'{name}' is the first tensor that differs in {runtime}: {first.detail}"
                 notes = [Note(f"so does '{output}': {verdict.detail}")] if name != output else []
+                if not found:
+                    notes.append(Note("the cause may lie earlier, but no inner tensor shows it"))
                 error, tensor = Error(message, CODE, notes=notes), self.source.tensors.get(name)
                 raise self.source.producers[tensor].origin.locate(error) if tensor else error
+            if _has_nan(expected[output]) and np.isnan(expected[output]).all():
+                self._warn(output, "it is all NaN on these inputs")
         return verdicts
 
     def _first_difference(
@@ -183,7 +189,7 @@ class _Verifier:
             if tensor.name in reference.tensors and tensor.name in text.index.graph_assignments
             if reference.tensors[tensor.name].given and not tensor.fact.constant
         ]
-        if len(tensors) < 2 or len(calls) <= delay:
+        if not tensors or len(calls) <= delay:
             return None
         own = [{t.name: call[t.name] for t in reference.inputs} for call in calls]
         # More outputs change what a runtime fuses, so it may now refuse the model, or be right.
@@ -199,12 +205,28 @@ class _Verifier:
     def note_unchecked(self, missing: Mapping[Node, str]) -> None:
         for node, reason in missing.items():
             name = next((t.name for t in node.outputs if t.given), node.output.name)
-            tensor = self.source.tensors.get(name)
-            span = self.source.producers[tensor].origin.span if tensor else None
-            message = f"'{name}' could not be checked: {reason}"
-            warning = Diagnostic("unchecked", message, span, severity="warning")
-            if warning not in self.found.unchecked:
-                self.found.unchecked.append(warning)
+            self._warn(name, reason)
+
+    def _warn(self, name: str, reason: str) -> None:
+        tensor = self.source.tensors.get(name)
+        span = self.source.producers[tensor].origin.span if tensor else None
+        message = f"'{name}' could not be checked: {reason}"
+        warning = Diagnostic("unchecked", message, span, severity="warning")
+        if warning not in self.found.unchecked:
+            self.found.unchecked.append(warning)
+
+
+def _random(source: Graph, seed: int, least: Mapping[str, int] | None = None) -> Arrays:
+    """Inputs between 0 and 1 if normal ones give NaN, which would hide every difference."""
+    inputs = made_up(source, seed, least)
+    floats = {name: array for name, array in inputs.items() if array.dtype.kind == "f"}
+    if floats and any(map(_has_nan, _in_numpy(source, source.outputs, [inputs])[0].values())):
+        inputs |= {n: np.asarray(0.5 + 0.4 * np.tanh(a), a.dtype) for n, a in floats.items()}
+    return inputs
+
+
+def _has_nan(array: Array) -> bool:
+    return array.dtype.kind == "f" and bool(np.isnan(array).any())
 
 
 def _draws(node: Node) -> bool:

@@ -45,7 +45,7 @@ class Draft:
     def __init__(self, rng, dialect, length, depth=0):
         self.rng, self.dialect, self.length, self.depth = rng, dialect, length, depth
         self.files, self.entries, self.fragments = {}, {}, []
-        self.labels = Names()
+        self.labels, self.registries = Names(), set()
         self.begin_body(in_fragment=False)
 
     def begin_body(self, in_fragment):
@@ -76,7 +76,7 @@ class Draft:
         layers = [unary, unary, window]
         layers += [] if self.in_fragment else [weighted, weighted, fragment, quantized, residual]
         if self.dialect == "tract" and not self.in_fragment:
-            layers += [scan, scan, quantized, reshaped, *[submodel] * (2 - self.depth)]
+            layers += [scan, scan, quantized, reshaped, normalized, *[submodel] * (2 - self.depth)]
         for _ in range(count):
             x = self.rng.choice(layers)(self, x)
         return x
@@ -88,7 +88,8 @@ class Draft:
             if self.rng.random() < 0.3:
                 header += [f"extension tract_assert {self.rng.choice(CLAIMS)};"]
         if self.dialect == "tract" and self.rng.random() < 0.15:
-            header += [f"extension tract_registry tract_{self.rng.choice(['onnx', 'resource'])};"]
+            self.registries.add(self.rng.choice(["onnx", "resource"]))
+        header += [f"extension tract_registry tract_{name};" for name in sorted(self.registries)]
         lines = [f"x = external<scalar>(shape = [1, {CHANNELS}, {length}]);", *self.lines]
         graph = f"graph g(x) -> ({', '.join(outputs)})\n{block(lines)}"
         self.files["graph.nnef"] = "\n".join(["version 1.0;", *header, *self.fragments, graph])
@@ -130,6 +131,14 @@ def weighted(d, x):
 
 def residual(d, x):
     return d.named(f"{x} + {d.rng.choice([unary, window])(d, x)}")
+
+
+def normalized(d, x):
+    d.registries.add("extra")
+    start = d.variable(1, CHANNELS)
+    return d.named(
+        f"tract_extra_exp_mean_norm({x}, {start}, axis = 2, alpha = 0.9, scaling_factor = 2.0)"
+    )
 
 
 def reshaped(d, x):
@@ -231,6 +240,9 @@ def generated(seed):
         draft = Draft(rng, dialect, length)
         first = draft.chain("x", rng.randint(1, 3))
         last = draft.chain(first, rng.randint(1, 2))
+        if rng.random() < 0.15:
+            filter = draft.variable(CHANNELS, CHANNELS, 3)
+            last = draft.named(f"conv({last}, {filter}, padding = [(1, 0)], stride = [3])")
         files = draft.finish([last, first] if rng.random() < 0.2 else [last], length)
         try:
             model = open_files(as_files(files), None)
@@ -242,7 +254,7 @@ def generated(seed):
 
 def require_same(source, result, pulse=None):
     engine = engine_named(result.dialect)
-    verify(source.graph, result.text, result.graph, engine, pulse=pulse and ("S", pulse))
+    verify(source.graph, result.text, result.graph, engine, pulse=pulse and ("S", pulse), rtol=1e-4)
 
 
 def hand_over(seed):

@@ -21,6 +21,8 @@ from nnefkit.registry.tract_core.scan import Scan, Scanned, State
 def unsupported(g: Converter, op: Scan, inputs: list[Tensor]) -> None:
     if any(output.step < -1 and not output.last for output in op.outputs):
         raise g.refusal("tract misplaces an output that is joined backward in chunks")
+    if len({(output.result, output.last) for output in op.outputs}) < len(op.outputs):
+        raise g.refusal("tract gives each result only once as 'full' and once as 'last'")
     if any(isinstance(node.op, Scan) for node in op.body.nodes):
         raise g.refusal("tract miscomputes a scan inside a scan")
 

@@ -8,6 +8,7 @@ from nnefkit.conversion.common import expanded
 from nnefkit.conversion.converter import Converter, rule
 from nnefkit.nnef.operation import Operation
 from nnefkit.nnef.values import Tensor
+from nnefkit.registry.tract_core.arrays import Range
 from nnefkit.registry.tract_core.indexing import GatherNd, ScatterNd
 
 old_matmul = rule("core-matmul", "tract_core_matmul", purpose="tract gives {op} a wrong shape")(
@@ -41,4 +42,11 @@ def negative_rows(
     return g.apply(op, input, g.constant(np.where(rows < 0, rows + extents, rows)), *others)
 
 
-RULES = [old_matmul, reverse_lookup, attention_mask, negative_rows]
+@rule("backward-range", Range)
+def backward_range(g: Converter, op: Range, *operands: Tensor) -> None:
+    start, end, _ = (tensor.fact.value for tensor in operands)
+    if g.node.output.fact.shape == (0,) and start != end:
+        raise g.refusal("tract aborts on a range that runs against its step")
+
+
+RULES = [old_matmul, reverse_lookup, attention_mask, negative_rows, backward_range]

@@ -9,7 +9,7 @@ from nnefkit.nnef.graph import map_operands
 from nnefkit.nnef.operation import Literal, Operation
 from nnefkit.nnef.values import Tensor
 from nnefkit.registry import emit
-from nnefkit.registry.standard.binary import ADD, MUL, SUB, Binary, Comparison, Select
+from nnefkit.registry.standard.binary import ADD, EQ, MUL, NE, SUB, Binary, Comparison, Select
 from nnefkit.registry.standard.convolution import Filtering
 from nnefkit.registry.standard.joining import Stack
 from nnefkit.registry.standard.products import MatMul
@@ -47,6 +47,18 @@ def dimension_operand(g: Converter, op: Operation, *operands: Any) -> Any:
     if {fact.tdim for fact in facts if fact.dtype == INT64} != {True, False}:
         return None
     return g.add(op, map_operands(lambda tensor: _typed(g, tensor), operands)).outputs
+
+
+@rule("dimension-equality", EQ.name, NE.name, purpose="tract takes a symbol to equal no number")
+def dimension_equality(g: Converter, op: Operation, *operands: Tensor) -> Tensor | None:
+    """As integers they are compared in each run, so the result can then serve in no shape."""
+    value = g.node.output.fact.value
+    if value is None or value.dtype != object or not all(t.fact.tdim for t in operands):
+        return None
+    readers = g.source.consumers[g.visited.output] if op is g.visited.op else []
+    if any(tensor.fact.constant for reader in readers for tensor in reader.outputs):
+        return None
+    return g.apply(op, *(_typed(g, tensor) for tensor in operands))
 
 
 def _typed(g: Converter, tensor: Tensor) -> Tensor:
@@ -99,6 +111,13 @@ def _is_in_blocks(g: Converter, tensor: Tensor) -> bool:
 
 
 RULES = [
-    *(literal, dimension_operand, integer_square, integer_product, ordered_logicals),
+    *(
+        literal,
+        dimension_operand,
+        dimension_equality,
+        integer_square,
+        integer_product,
+        ordered_logicals,
+    ),
     mixed_types,
 ]
