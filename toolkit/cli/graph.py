@@ -3,7 +3,7 @@
 import click
 
 from nnefkit.cli.options import loading, model_options
-from nnefkit.draw.formats import as_dot, as_mermaid, as_svg, fits_mermaid
+from nnefkit.draw.formats import as_dot, as_mermaid, as_svg, fits_mermaid, fits_svg
 from nnefkit.draw.page import as_html, model_view
 from nnefkit.draw.select import draw
 from nnefkit.git.revisions import find_model
@@ -11,6 +11,7 @@ from nnefkit.grammar.limits import building_trees
 from nnefkit.model import open_files
 
 WRITERS = {"mermaid": as_mermaid, "dot": as_dot, "svg": as_svg}
+LIMITS = {"mermaid": fits_mermaid, "svg": fits_svg}
 
 
 @click.command()
@@ -45,7 +46,7 @@ def command(
     if form == "html":
         click.echo(as_html([model_view(loaded, around, distance, depth)]))
         return
-    picture = draw(loaded, around, distance, depth, must_fit=form != "dot")
+    picture = draw(loaded, around, distance, depth, LIMITS.get(form))
     click.echo(WRITERS[form](picture))
     if picture.depth is not None:
         click.echo(f"Folded to --depth {picture.depth} to fit; --format html has all.", err=True)

@@ -1,8 +1,8 @@
 """Folds the layers below some depth into single boxes."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
-from nnefkit.draw.formats import Arrow, Box, Frame, Picture, first_few, fits_mermaid, merged
+from nnefkit.draw.formats import Arrow, Box, Frame, Picture, first_few, merged
 from nnefkit.draw.tree import MOST_CHILDREN, Item, nest
 
 
@@ -30,12 +30,12 @@ def folded(root: Item, depth: int | None) -> Picture:
     return picture
 
 
-def fitted(items: Sequence[Item]) -> Picture:
-    """With as many levels open as Mermaid takes. A dense graph may need smaller parts for that."""
+def fitted(items: Sequence[Item], fits: Callable[[Picture], bool]) -> Picture:
+    """With as many levels open as will fit. A dense graph may need smaller parts for that."""
     for most_children in (MOST_CHILDREN, 24, 4):
         root = nest(items, most_children)
         for depth in reversed(range(_levels(root))):
-            if fits_mermaid(picture := folded(root, depth)):
+            if fits(picture := folded(root, depth)):
                 picture.depth = depth if depth + 1 < _levels(root) else None
                 return picture
     return picture

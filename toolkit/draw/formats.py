@@ -1,18 +1,20 @@
 """Boxes and arrows, written as Mermaid, DOT or SVG. No label can be taken for markup."""
 
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import Literal
 
 from attrs import define, field, frozen
 
 from nnefkit.extras import import_extra
-from nnefkit.grammar.errors import printable
+from nnefkit.grammar.errors import Error, printable
 
 Style = Literal["plain", "port", "layer", "added", "removed", "changed", "more"]
 LONGEST_LINE = 56
 MOST_DETAILS = 6
 MERMAID_EDGES, MERMAID_CHARACTERS = 500, 50_000
+SVG_ROWS_SPANNED = 8_000
 # Fill and outline. The text is always dark, so a page's dark theme cannot hide it.
 _COLOURS: dict[Style, tuple[str, str]] = {
     "plain": ("#f6f8fa", "#8c959f"),
@@ -90,6 +92,10 @@ def fits_mermaid(picture: Picture) -> bool:
     return len(as_mermaid(picture).encode()) < MERMAID_CHARACTERS
 
 
+def fits_svg(picture: Picture) -> bool:
+    return fits_mermaid(picture) and _rows_spanned(picture) <= SVG_ROWS_SPANNED
+
+
 def as_mermaid(picture: Picture) -> str:
     def contents(inside: Iterable[str | Frame]) -> Iterator[str]:
         for key in inside:
@@ -155,9 +161,12 @@ def as_dot(picture: Picture) -> str:
 
 
 def as_svg(picture: Picture) -> str:
+    if _rows_spanned(picture) > SVG_ROWS_SPANNED:
+        advice = "try a smaller --depth, --around, or --format html"
+        raise Error(f"this picture is too large to lay out as SVG; {advice}", "usage")
     graphviz = import_extra("pygraphviz", "draw", "SVG")
     svg: bytes = graphviz.AGraph(string=as_dot(picture)).draw(format="svg", prog="dot")
-    return svg.decode().rstrip()
+    return svg.decode().encode("ascii", "xmlcharrefreplace").decode().rstrip()
 
 
 def _shortened(text: str) -> str:
@@ -178,3 +187,12 @@ def _dot_text(text: str) -> str:
     # Graphviz expands \N and its like even in these labels.
     text = _shortened(text).replace("\\", "\\\\")
     return re.sub(r"""[&<>"']""", lambda match: f"&#{ord(match[0])};", text)
+
+
+def _rows_spanned(picture: Picture) -> int:
+    """Graphviz places a hidden node wherever an arrow passes a row, and those take its time."""
+    places = {key: place for place, key in enumerate(picture.boxes)}
+    rows: Counter[str] = Counter()
+    for arrow in sorted(picture.arrows, key=lambda arrow: places.get(arrow.target, 0)):
+        rows[arrow.target] = max(rows[arrow.target], rows[arrow.source] + 1)
+    return sum(abs(rows[arrow.target] - rows[arrow.source]) for arrow in picture.arrows)

@@ -106,9 +106,11 @@ def model_view(
 def as_html(views: Sequence[Record]) -> str:
     """The page's policy lets no other script run, and lets nothing be fetched."""
     web = files("nnefkit.draw") / "web"
+    script = "\n".join((web / f"{name}.js").read_text("utf-8") for name in _SCRIPTS)
     parts = {
         "style": (web / "page.css").read_text("utf-8"),
-        "script": "\n".join((web / f"{name}.js").read_text("utf-8") for name in _SCRIPTS),
+        # In ASCII, the script still has its hash after a redirection in any locale.
+        "script": script.encode("ascii", "backslashreplace").decode(),
     }
     parts |= {
         f"{name}_hash": b64encode(sha256(text.encode()).digest()).decode()

@@ -6,7 +6,7 @@ from functools import cached_property
 from nnefkit.costs.counts import MultiplyAdds, variables_in
 from nnefkit.draw.calls import Insides, edge_label
 from nnefkit.draw.folding import fitted, folded
-from nnefkit.draw.formats import Arrow, Box, Picture, first_few
+from nnefkit.draw.formats import Arrow, Box, Picture, first_few, fits_mermaid
 from nnefkit.draw.tree import Edge, Item, nest
 from nnefkit.grammar.suggestions import misspelt
 from nnefkit.layers import Layer, common_layer
@@ -189,17 +189,17 @@ def draw(
     around: Iterable[str] = (),
     distance: int = 2,
     depth: int | None = None,
-    must_fit: bool = True,
+    fits: Callable[[Picture], bool] | None = fits_mermaid,
 ) -> Picture:
     """The whole graph, or what lies within `distance` edges of the named tensors.
 
     `depth` levels of layers and calls are open. Without it no call is, and all layers are, or as
-    many levels as Mermaid takes if the picture `must_fit`.
+    many levels as the picture `fits` with.
     """
     drawing = Drawing.of(model)
     chosen = drawing.around(around, distance)
     items = list(drawing.items(chosen, open_calls=depth is not None).values())
-    picture = fitted(items) if must_fit and depth is None else folded(nest(items), depth)
+    picture = fitted(items, fits) if fits and depth is None else folded(nest(items), depth)
     picture.lacks_shapes = drawing.side.is_partial
     return picture
 

@@ -47,7 +47,7 @@ def show(tab, tmp_path):
         tab.on(event, listener)
 
     def show(text):
-        path.write_text(text, encoding="utf-8")
+        path.write_text(text, encoding="ascii", newline="\r\n")
         tab.goto(path.as_uri())
         return tab
 

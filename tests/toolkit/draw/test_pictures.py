@@ -116,3 +116,12 @@ def test_loose_operations_ahead_of_the_layers_are_one_box():
         item.reads.append(Edge(items[index - 1], "", ""))
         item.layer = (f"block{index // 10}",) if 10 <= index < 29 else ()
     assert titles(folded(nest(items), 0)) == ["t0 .. t9", "block1", "block2", "abs"]
+
+
+def test_long_edges_fold_an_svg_further_or_are_refused(tmp_path):
+    names = [f"t{i}" for i in range(140)]
+    body = "".join(f"{b} = add({a}, x);" for a, b in zip(["x", *names], names, strict=False))
+    nnefkit.loads(graph_text(body, {"x": (2,)}, names[-1])).save(tmp_path / "m")
+    assert "t0 .. t21" in invoke("graph --format svg", tmp_path / "m").out
+    done = invoke("graph --format svg --depth 0", tmp_path / "m")
+    assert done.status == 1 and "too large to lay out" in done.err

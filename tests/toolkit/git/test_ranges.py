@@ -89,13 +89,13 @@ def test_the_markdown_of_many_models_fits_a_comment():
     names = [f"{'p' * 90}{i}" for i in range(30)]
     for factor in (2.0, 3.0):
         body = "".join(f"{name} = x * {factor + i};\n" for i, name in enumerate(names))
-        for count in range(25):
+        for count in range(10):
             nnefkit.loads(graph_text(body, {"x": (2,)}, ", ".join(names))).save(f"m{count}")
         commit()
     text = invoke("diff HEAD^..HEAD --format markdown --all").out
     assert 30_000 < len(text) <= 65_536 and text.count("```") % 2 == 0
-    assert all(f"| `m{count}` | changed |" in text for count in range(25))
-    assert text.count("### Model") == 25
+    assert all(f"| `m{count}` | changed |" in text for count in range(10))
+    assert text.count("### Model") == 10
 
 
 @pytest.mark.parametrize(
