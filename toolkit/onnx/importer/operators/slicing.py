@@ -71,9 +71,18 @@ def _slice(g: GraphBuilder, x: Tensor, axis: int, begin: Dim, end: Dim, step: in
     else:  # tract takes the range upward, then walks it from its end.
         low, high = _position(end, extent, 1), _position(begin, extent, 1)
         high = dims.minimum(extent, 1) if high == 0 else high
+    if isinstance(extent, int) and not _is_input_length(g, high):
+        high = dims.minimum(high, extent)
     if dims.at_least(low, high):
         low = high = 0
     return part(g, x, axis, low, high, step)
+
+
+def _is_input_length(g: GraphBuilder, bound: Dim) -> bool:
+    """A table that is cut to such a length, as in `positions[:S]`, is taken to be long enough."""
+    lengths = {dim for tensor in g.shared.inputs for dim in tensor.fact.shape}
+    symbols = list(map(dims.symbol, dims.symbols_in([bound])))
+    return lengths.issuperset(symbols) and isinstance(bound - sum(symbols), int)
 
 
 def _position(bound: Dim, extent: Dim, offset: int) -> Dim:
