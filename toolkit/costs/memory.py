@@ -3,6 +3,7 @@
 from collections import Counter
 from functools import reduce
 
+from nnefkit.grammar.limits import LimitError
 from nnefkit.nnef import dims
 from nnefkit.nnef.dims import Dim
 from nnefkit.nnef.facts import Fact
@@ -64,7 +65,10 @@ def _peak(graph: Graph, counts_inputs: bool) -> Dim:
         old = [owners[tensor] for tensor in node.inputs if tensor in owners]
         readers.subtract(old)
         alive -= sum(_size(t.fact) for t in dict.fromkeys([*old, *new]) if not readers[t])
-    return reduce(dims.maximum, peaks)
+    try:
+        return reduce(dims.maximum, peaks)
+    except LimitError:  # many strides on a symbolic image make the formula too long to be of use
+        return dims.UNKNOWN
 
 
 def _inside(node: Node) -> Dim:
