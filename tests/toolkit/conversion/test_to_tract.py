@@ -227,3 +227,20 @@ def test_what_tract_cannot_express_is_declined_at_its_statement(body, shape, rea
         model.to_dialect("tract")
     assert (caught.value.code, caught.value.line) == ("conversion", 6)
     assert [warning.message for warning in warned(model, "tract")] == [caught.value.message]
+
+
+@pytest.mark.parametrize("comparison", ["lt", "le", "gt", "ge"])
+def test_a_causal_mask_of_symbolic_length(comparison):
+    model = nnefkit.loads(
+        f"""version 1.0;
+        extension tract_registry tract_core;
+        extension tract_symbol S;
+        graph g(x) -> (y)
+        {{
+            x = external<logical>(shape = [1, S]);
+            steps = tract_core_range(0, S, 1);
+            y = and({comparison}(unsqueeze(steps, axes = [0]), unsqueeze(steps, axes = [1])), x);
+        }}"""
+    )
+    inputs = {"x": np.arange(7)[None] != 3}
+    np.testing.assert_array_equal(model.run(inputs, engine="tract")["y"], model.run(inputs)["y"])

@@ -11,10 +11,10 @@ from nnefkit.nnef.graph import Node
 from nnefkit.nnef.values import Tensor
 from nnefkit.registry import emit
 from nnefkit.registry.standard.activations import Clamp, LeakyRelu, Relu
-from nnefkit.registry.standard.binary import Binary
+from nnefkit.registry.standard.binary import SUB, Binary
 from nnefkit.registry.standard.pooling import Debox
 from nnefkit.registry.standard.slicing import Slice
-from nnefkit.registry.tract_core.arrays import Downsample
+from nnefkit.registry.tract_core.arrays import Downsample, Range
 
 FARTHEST = 32
 """How many nodes before an operation are looked at."""
@@ -79,4 +79,24 @@ def stride_after_reshape(g: Converter, op: Slice | Downsample, input: Tensor) ->
     return input
 
 
-RULES = [debox_after_product, stride_after_reshape]
+@rule(
+    "compared-ranges",
+    "lt",
+    "le",
+    "gt",
+    "ge",
+    purpose="tract's optimizer misreads this comparison as a mask",
+)
+def compared_ranges(g: Converter, op: Binary, x: Tensor, y: Tensor) -> Tensor | None:
+    """It takes a causal mask of symbolic length for a split of one axis. A difference hides that."""
+
+    def counts_positions(tensor: Tensor) -> bool:
+        is_open = tensor.fact.constant and dims.concrete(tensor.fact.shape) is None
+        return is_open and any(isinstance(n.op, Range) for n in _before(g, tensor, lambda n: True))
+
+    if counts_positions(x) and counts_positions(y) and x.fact.dtype.kind in "if":
+        return g.apply(op, g.apply(SUB, x, y), 0.0 if x.fact.dtype.kind == "f" else 0)
+    return None
+
+
+RULES = [debox_after_product, stride_after_reshape, compared_ranges]
