@@ -152,7 +152,7 @@ def _foreign_version(document: syntax.Document) -> Diagnostic | None:
 
 
 def _provisional(document: syntax.Document, errors: list[Diagnostic]) -> Diagnostic | None:
-    """The drafts of NNEF 1.0 had no semicolons. One error says so, in place of one for each line."""
+    """The drafts of NNEF 1.0 had no semicolons. One error says so, and not one for each line."""
     fixes = [error.fix for error in errors if error.fix and error.fix.text == ";"]
     if len(fixes) < 2:
         return None

@@ -79,9 +79,7 @@ class RunFiles:
             message = f"this has {recording.rate} samples a second, but another input has {rate}"
             raise Error(message, "input", path=path)
         if recording.mixed_channels:
-            _note(
-                f"{path}: '{name}' has one channel, so it gets the mean of {recording.mixed_channels}"
-            )
+            _note(f"{path}: its {recording.mixed_channels} channels are averaged for '{name}'")
         self._recordings.append(recording)
         return recording.array
 

@@ -21,10 +21,11 @@ def replace_weight(draft: Draft, name: str, array: Array) -> None:
         return
     shape = show(array.shape)
     for written in filter(None, (each.shape for each in draft.variables.by_path[variable.path])):
-        if "".join(draft.model.document.span(written).text.split()) != shape.replace(" ", ""):
-            # A fragment's statement may declare several labels, and each may be replaced.
-            if not variable.is_in_fragment or all(e.start != written.start for e in draft.edits):
-                draft.replace([written], shape)
+        spelling = "".join(draft.model.document.span(written).text.split())
+        # A fragment's statement may declare several labels, and each may be replaced.
+        is_edited = variable.is_in_fragment and any(e.start == written.start for e in draft.edits)
+        if spelling != shape.replace(" ", "") and not is_edited:
+            draft.replace([written], shape)
 
 
 def encoded(

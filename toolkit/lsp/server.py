@@ -44,7 +44,7 @@ class Server(LanguageServer):
             self.feature(method, options)(handler)
 
     def serve(self, client_process: int | None = None) -> int:
-        """Serve over standard input and output. Gives the exit status that the protocol asks for."""
+        """Serve over standard input and output, and give the protocol's exit status."""
         if client_process and os.name == "posix":  # on Windows, the probe would end the process
             threading.Thread(target=_exit_after, args=[client_process], daemon=True).start()
         # pygls closes the stream that it writes to, and the command line still flushes its own.

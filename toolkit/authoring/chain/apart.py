@@ -105,7 +105,7 @@ def _with_fragments(model: TextModel, renames: Mapping[str, str], dropped: set[s
 
 
 def labels(first: TextModel, second: TextModel) -> TextModel:
-    """The second model with only the files that it reads, those that clash in a folder of theirs."""
+    """The second model with only the files that it reads; those that clash move into a folder."""
     taken = {loose_name(path) for path in first.files.blobs}
     for _, label, paths in _labelled(first, elaborate(first).graph):
         taken.update(map(loose_name, paths or [label_path(label)]))

@@ -74,7 +74,7 @@ def _connect(draft: Draft, link: Connection) -> None:
 
 
 def _parts(draft: Draft) -> tuple[str, str]:
-    """The text above the graph without its heading lines, and the graph's body with its comments."""
+    """The text above the graph without its heading lines, and the body with its comments."""
     document, graph = draft.model.document, draft.body.graph
     text, top = document.source.text, above_comments(document, graph.start)
     lines: list[syntax.Syntax] = [*filter(None, [document.version]), *document.extensions]
