@@ -18,7 +18,7 @@ from nnefkit.nnef.values import Tensor
 from nnefkit.registry import graph_quant
 from nnefkit.registry.declaration import Primitive
 from nnefkit.registry.graph_quant.wrappers import NAME_PREFIX
-from nnefkit.registry.other_names import equivalent_of, plain_name
+from nnefkit.registry.other_names import EQUIVALENTS, plain_name
 from nnefkit.registry.registry import Registry
 from nnefkit.registry.standard import REGISTRY as STANDARD
 from nnefkit.registry.standard.joining import Stack
@@ -91,9 +91,9 @@ class Catalogue:
         return [name for registry in self.registries() for name in registry.operations]
 
     def equivalents(self, name: str) -> tuple[Sequence[str], str]:
-        if listed := equivalent_of(name):
-            return listed.operations, listed.advice
         wanted = plain_name(name)
+        if listed := EQUIVALENTS.get(wanted):
+            return listed.operations, listed.advice
         stems = {
             operation: plain_name(operation.removeprefix(f"{registry.name}_"))
             for registry in self.registries()

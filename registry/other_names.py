@@ -26,9 +26,8 @@ Gemm addmm dense fully_connected | linear matmul | linear transposes its filter,
 mm bmm dot | matmul | both operands need the same rank
 Conv convolution depthwise_conv | conv | for no padding, write padding = [(0, 0), ...]; the default pads as "same" does
 ConvTranspose transposed_conv | deconv
-AveragePool | avg_pool | size and stride cover every axis, as in [1, 1, 2, 2]
+AveragePool AvgPool | avg_pool | size and stride cover every axis, as in [1, 1, 2, 2]
 MaxPool | max_pool | size and stride cover every axis, as in [1, 1, 2, 2]
-AvgPool | avg_pool | size and stride cover every axis, as in [1, 1, 2, 2]
 MaxUnpool | desample
 GlobalAveragePool global_avg_pool adaptive_avg_pool | mean_reduce | write mean_reduce(x, axes = [2, 3])
 GlobalMaxPool adaptive_max_pool | max_reduce | write max_reduce(x, axes = [2, 3])
@@ -98,10 +97,8 @@ def plain_name(name: str) -> str:
     return re.sub(r"[-_ ]|[123]d_?$", "", last.lower())
 
 
-def equivalent_of(name: str) -> Equivalent | None:
-    wanted = plain_name(name)
-    for row in _TABLE.strip().splitlines():
-        names, operations, *advice = row.split(" | ")
-        if wanted in map(plain_name, names.split()):
-            return Equivalent(tuple(operations.split()), *advice)
-    return None
+EQUIVALENTS = {
+    plain_name(name): Equivalent(tuple(operations.split()), *advice)
+    for names, operations, *advice in (row.split(" | ") for row in _TABLE.strip().splitlines())
+    for name in names.split()
+}

@@ -95,27 +95,33 @@ class CalleeTable:
         return self._suggestion(name, span, call)
 
     def _suggestion(self, name: str, span: Span | None, call: syntax.Call | None) -> Error:
-        """Where the operation that is offered does not take the arguments, a note shows its own."""
-        message, code = f"there is no operation '{name}'", "unknown-operation"
+        """What PyTorch or ONNX mean by a name comes before a name that is only spelt alike."""
         lacks = self.library.dialect.lacks
         own = nearest(name, self.fragments)
         equivalents, advice = self.library.equivalents(name)
         if equivalents and not (own and self._takes(own, call)):
             usable = sorted(equivalents, key=lacks)
-            fitting = [each for each in usable if not lacks(each) and self._takes(each, call)]
-            if fitting and not advice:
-                return suggesting(message, code, name, fitting[0], span)
+            if not advice and not lacks(usable[0]):
+                fitting = (each for each in usable if not lacks(each) and self._takes(each, call))
+                return self._offer(name, next(fitting, usable[0]), span, call)
             signature = self.index.signature(usable[0])
             dialect = ", in tract's dialect" if lacks(usable[0]) else ""
-            message += f"; use {' or '.join(n for n in usable if lacks(n) == lacks(usable[0]))}"
+            message = f"there is no operation '{name}'; use {usable[0]}{dialect}"
             notes = [Note(text) for text in (advice, str(signature or "")) if text]
-            return Error(message + dialect, code, span, notes=notes)
+            return Error(message, "unknown-operation", span, notes=notes)
         known = [*self.fragments, *self.library.names(), *syntax.BUILT_INS]
-        better = nearest(name, known)
+        return self._offer(name, nearest(name, known), span, call)
+
+    def _offer(
+        self, name: str, better: str | None, span: Span | None, call: syntax.Call | None
+    ) -> Error:
+        """Where the operation that is offered does not take the arguments, a note shows its own."""
+        error = suggesting(
+            f"there is no operation '{name}'", "unknown-operation", name, better, span
+        )
         if better is None or self._takes(better, call):
-            return suggesting(message, code, name, better, span)
-        note = Note(f"it takes other arguments: {self.index.signature(better)}")
-        return suggesting(message, code, name, better, span).at(span, [note])
+            return error
+        return error.at(span, [Note(f"it takes other arguments: {self.index.signature(better)}")])
 
     def _takes(self, callee: str, call: syntax.Call | None) -> bool:
         signature = self.index.signature(callee)

@@ -18,7 +18,7 @@ def test_lists():
 
 
 def test_a_misspelt_name_gets_a_suggestion():
-    result = invoke("ops maxpool")
+    result = invoke("ops max_polo")
     assert result.status == 1 and "did you mean 'max_pool'" in result.err
 
 

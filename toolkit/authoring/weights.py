@@ -1,10 +1,12 @@
 """Fills a model's variables by label, and reads them back."""
 
+import os
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 from attrs import frozen
 
+from nnefkit.arrays.checkpoints import read_checkpoint
 from nnefkit.editing.python_values import as_array
 from nnefkit.editing.weights import encoded
 from nnefkit.grammar.errors import Error, Note
@@ -14,6 +16,7 @@ from nnefkit.nnef.blobs import Blob
 from nnefkit.nnef.deserializer.model import Elaboration, elaborate
 from nnefkit.nnef.facts import Array
 from nnefkit.nnef.files import GRAPH, inner_path, label_path
+from nnefkit.nnef.files.folders import StrPath
 from nnefkit.nnef.files.tensor_file import Weight
 from nnefkit.nnef.graph import Graph, Node
 from nnefkit.nnef.operation import Nested
@@ -82,13 +85,13 @@ def declared_variables(model: TextModel, elaboration: Elaboration) -> dict[str, 
 
 
 def with_weights(
-    model: TextModel,
-    elaboration: Elaboration,
-    arrays: Mapping[str, Any],
-    strict: bool = True,
-    path: object = None,
+    model: TextModel, elaboration: Elaboration, source: Mapping[str, Any] | StrPath, strict: bool
 ) -> TextModel:
-    """A variable that has values already need not be given any. `path` is for messages."""
+    """A variable that has values already need not be given any."""
+    path = source if isinstance(source, str | os.PathLike) else None
+    arrays = source if path is None else read_checkpoint(path)
+    if not isinstance(arrays, Mapping):
+        raise Error("weights come as a dictionary of arrays by label, or as a file's path", "usage")
     variables = declared_variables(model, elaboration)
     keys = {key.lstrip("/"): key for key in arrays if isinstance(key, str)}
     given = {label: keys[label.lstrip("/")] for label in variables if label.lstrip("/") in keys}

@@ -5,7 +5,6 @@ from typing import Any
 
 from attrs import evolve, frozen
 from lsprotocol import types
-from pygls.capabilities import get_capability
 
 _FENCE = re.compile(r"^`{3,}\w*\n?", re.MULTILINE)
 # Every client knows the kinds of completion up to this one.
@@ -74,4 +73,7 @@ class Client:
         ]
 
     def _has(self, path: str) -> Any:
-        return get_capability(self.capabilities, f"text_document.{path}")
+        value: Any = self.capabilities.text_document
+        for name in path.split("."):
+            value = getattr(value, name, None)
+        return value

@@ -204,7 +204,8 @@ def test_every_independent_error_is_found_even_behind_another():
 
 
 def test_a_shape_error_shows_its_operands_and_its_chain_of_calls():
-    text = SOUND.replace("a * gain", "matmul(a, a)").replace("scaled(total)", "scaled(x) + total")
+    text = SOUND.replace("a * gain", "matmul(a, a) * gain")
+    text = text.replace("scaled(total)", "scaled(x) + total")
     (error,) = diagnostics(text)
     assert (error.code, error.line) == ("shape", 6)
     assert [(note.message, note.span.line) for note in error.notes] == [

@@ -7,19 +7,31 @@ from lsprotocol import types
 from pygls.lsp.client import LanguageClient
 
 PATIENCE = 60
+CAPABLE = types.ClientCapabilities(
+    text_document=types.TextDocumentClientCapabilities(
+        hover=types.HoverClientCapabilities(content_format=[types.MarkupKind.Markdown]),
+        document_symbol=types.DocumentSymbolClientCapabilities(
+            hierarchical_document_symbol_support=True
+        ),
+        publish_diagnostics=types.PublishDiagnosticsClientCapabilities(
+            related_information=True,
+            tag_support=types.ClientDiagnosticsTagOptions([types.DiagnosticTag.Unnecessary]),
+        ),
+    )
+)
 
 
 class Editor:
     """One document at a time. Places are given as text in which `|` marks the cursor."""
 
-    def __init__(self, *flags):
+    def __init__(self, *flags, capabilities=CAPABLE):
         self.loop, self.client = asyncio.new_event_loop(), LanguageClient("tests", "1")
         self.published, self.version, self.uri = asyncio.Queue(), 0, None
         self.client.feature(types.TEXT_DOCUMENT_PUBLISH_DIAGNOSTICS)(
             lambda params: self.published.put_nowait(params)
         )
         self.wait(self.client.start_io(sys.executable, "-m", "nnefkit", "lsp", *flags))
-        self.ask("initialize", types.InitializeParams(types.ClientCapabilities()))
+        self.ask("initialize", types.InitializeParams(capabilities))
         self.client.initialized(types.InitializedParams())
 
     def wait(self, awaitable):

@@ -41,7 +41,7 @@ def read_picture(
     resized = image.resize((width, height), library.Resampling.BILINEAR)
     pixels: Array = np.asarray(resized).reshape(height, width, channels)
     if fact.dtype.kind == "f":
-        pixels = (pixels / np.float32(255) - np.float32(mean or 0)) / np.float32(std or 1)
+        pixels = (pixels / 255 - np.array(mean or [0])) / np.array(std or [1])
     if comes_first:
         pixels = pixels.transpose(2, 0, 1)
     return pixels.reshape(((1,) * fact.rank + pixels.shape)[-fact.rank :]).astype(fact.dtype)

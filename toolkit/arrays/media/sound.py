@@ -11,8 +11,8 @@ from nnefkit.grammar.errors import Error
 from nnefkit.nnef import dims
 from nnefkit.nnef.facts import FLOAT32, Array, Fact, require_room
 from nnefkit.nnef.files import refuse_foreign
+from nnefkit.nnef.files.atomic import replacing
 from nnefkit.nnef.files.folders import StrPath, read_file
-from nnefkit.nnef.files.save import replacing
 
 SUFFIXES = (".wav", ".flac", ".ogg")
 MOST_CHANNELS = 8
@@ -70,7 +70,7 @@ def read_sound(path: StrPath, name: str, fact: Fact) -> Recording:
     samples = np.pad(samples.astype(dtype), [(0, fed - frames), (0, 0)])
     shape = [fed if axis == time else wanted if axis == channel else 1 for axis in range(fact.rank)]
     ordered = samples.T if channel is not None and channel < time else samples
-    return Recording(ordered.reshape(shape), rate, subtype, frames, fed, mixed)
+    return Recording(ordered.reshape(dims.known(shape)), rate, subtype, frames, fed, mixed)
 
 
 def _axes(path: StrPath, name: str, fact: Fact) -> tuple[int, int | None]:

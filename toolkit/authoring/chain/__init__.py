@@ -34,10 +34,10 @@ def chain(
         graphs = [_graph(first), _graph(second)]
         links = [link.between(graphs[0], graphs[1]) for link in links]
     ours, theirs = (_symbols(m, g) for m, g in zip((first, second), graphs, strict=True))
+    second = apart.labels(first, second)
     names = Names([*ours, *theirs, *apart.words(first), *apart.words(second)])
     renamed = {name: dims.symbol(names.fresh(name)) for name in sorted(ours & theirs)}
     of_first, of_second = symbol_values(links, renamed, theirs, converts_integers=is_mixed)
-    second = apart.labels(first, second)
     first, second, links = apart.tensors(first, second, links, names, ours | theirs)
     first, second = replace_symbols(first, of_first), replace_symbols(second, of_second)
     model = joined(*apart.fragments(first, second), links)

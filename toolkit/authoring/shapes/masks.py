@@ -35,7 +35,7 @@ class Mask:
             return np.broadcast_to(self.items[:1].reshape(()), shape)
         positions: Array = np.arange(shape[self.axes[0]])
         if self.kind == "positions":
-            return np.asarray(positions + self.items[0], self.items.dtype).reshape(shape)
+            return np.array(positions.reshape(shape) + int(self.items[0]), self.items.dtype)
         holds: Array = _RELATIONS[self.kind](positions[:, None], positions)
         return np.where(holds, self.items[0], self.items[1]).reshape(shape)
 
@@ -49,19 +49,25 @@ class Mask:
         def cast(text: str) -> str:
             return f"tract_core_cast({text}, to = '{datum_type_name(fact)}')"
 
-        def along(text: str, axis: int | None) -> str:
-            return f"unsqueeze({text}, axes = {show(a for a in range(len(shape)) if a != axis)})"
+        def along(text: str, *axes: int) -> str:
+            others = [axis for axis in range(len(shape)) if axis not in axes]
+            return f"unsqueeze({text}, axes = {show(others)})" if others else text
 
         values = [format_value(item, dialect) for item in self.items]
-        items = [along(cast(value), None) for value in values]
+        items = [along(cast(value)) for value in values]
         if self.kind == "filled":
             return f"tile({items[0]}, repeats = {show(shape)})"
-        start = int(self.items[0]) if self.kind == "positions" else 0
-        positions = f"tract_core_range({start}, {shape[self.axes[0]] + start}, step = 1)"
+        size = shape[self.axes[0]]
         if self.kind == "positions":
-            return along(cast(positions), self.axes[0])
-        row, column = (along(positions, axis) for axis in self.axes)
-        return f"select({self.kind}({row}, {column}), {items[0]}, {items[1]})"
+            start = int(self.items[0])
+            return along(cast(f"tract_core_range({start}, {size + start}, step = 1)"), *self.axes)
+        # Comparing two ranges would be shorter, but tract's optimizer breaks a select on that.
+        ones, diagonal = f"tile([[1.0]], repeats = {show([size, size])})", -(self.kind == "gt")
+        holds = f"tract_core_trilu({ones}, k = {diagonal}, upper = false)"
+        if self.kind == "eq":
+            holds = f"tract_core_trilu({holds}, k = 0, upper = true)"
+        condition = along(f"tract_core_cast({holds}, to = 'bool')", *self.axes)
+        return f"select({condition}, {items[0]}, {items[1]})"
 
 
 def mask_in(weight: Weight) -> Mask | None:
