@@ -1,9 +1,9 @@
 - id: nnefkit-check
   name: nnefkit check
-  description: Report the errors in NNEF graphs, tensor files and archives.
+  description: Report the errors in NNEF graphs, libraries, tensor files and archives.
   entry: nnefkit check --ignore-unknown
   language: python
-  files: '(^|/)graph\.(nnef|quant)$|\.dat$|\.nnef\.(tar|tgz|tar\.gz)$'
+  files: '\.nnef$|(^|/)graph\.quant$|\.dat$|\.nnef\.(tar|tgz|tar\.gz)$'
   require_serial: true
 
 - id: nnefkit-fmt

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from nnefkit.grammar.limits import limits as limits
     from nnefkit.model import Model as Model
     from nnefkit.model import Session as Session
+    from nnefkit.model import chain as chain
     from nnefkit.model import load as load
     from nnefkit.model import loads as loads
     from nnefkit.nnef.facts import Fact as Fact
@@ -36,6 +37,7 @@ _HOMES = {
     "limits": "grammar.limits",
     "Model": "model",
     "Session": "model",
+    "chain": "model",
     "load": "model",
     "loads": "model",
     "Fact": "nnef.facts",

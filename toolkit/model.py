@@ -177,6 +177,30 @@ class Model:
 
         return Editor(self)
 
+    @cached_property
+    def weights(self) -> Mapping[str, Array]:
+        """The stored tensors by label, each read on demand. A submodel's start with its folder."""
+        from nnefkit.authoring.weights import Weights
+
+        return Weights(self.graph)
+
+    @deep_recursion
+    def with_weights(self, weights: Mapping[str, Any] | StrPath, strict: bool = True) -> "Model":
+        """The model with variables filled by label, from arrays or a `.safetensors` or `.npz` file.
+
+        Raises if a variable is left without values, or, with `strict`, if an array is left over.
+        """
+        from nnefkit.authoring.weights import with_weights
+
+        return Model(with_weights(self.text, self.elaboration, weights, strict))
+
+    @deep_recursion
+    def with_random_weights(self, seed: int = 0) -> "Model":
+        """The model with made-up weights, scaled by fan-in so that its values stay finite."""
+        from nnefkit.authoring.random_weights import with_random_weights
+
+        return Model(with_random_weights(self.text, self.elaboration, seed))
+
     @deep_recursion
     def with_shapes(self, shapes: Mapping[str, Any]) -> "Model":
         """The model with other extents for some inputs: numbers, symbols, or text such as `2 * S`.
@@ -342,6 +366,19 @@ def load(
     An ONNX file is imported into tract's dialect, with those shapes and constants.
     """
     return open_files(read_model(path), dialect, registries, shapes, constants)
+
+
+@deep_recursion
+def chain(
+    first: Model, second: Model, connect: Mapping[str, str | Iterable[str]] | None = None
+) -> Model:
+    """One model in which outputs of the first feed inputs of the second: `{output: input}`.
+
+    Without `connect`, the only output feeds the only input, or else equal names are connected.
+    """
+    from nnefkit.authoring.chain import chain
+
+    return Model(chain(first.text, second.text, connect))
 
 
 def loads(

@@ -6,13 +6,20 @@ import click
 
 from nnefkit.arrays.io import named_arrays
 from nnefkit.cli.display import progress
-from nnefkit.cli.options import DIALECT, loading, model_options, pulse_options, set_option
+from nnefkit.cli.options import (
+    DIALECT,
+    load_with_weights,
+    model_options,
+    pulse_options,
+    set_option,
+    weights_options,
+)
 from nnefkit.cli.pulsing import warn_of_unbound_end
 from nnefkit.cli.quantization import print_report, quantize_options
 from nnefkit.engines import engine_named
 from nnefkit.grammar.errors import Error, printable
 from nnefkit.interpreter.inputs import checked_inputs
-from nnefkit.model import Model, load
+from nnefkit.model import Model
 from nnefkit.nnef.facts import Array
 from nnefkit.nnef.rewriting import Outcome
 from nnefkit.onnx.paths import is_onnx
@@ -39,6 +46,7 @@ class _Command(click.Command):
 @click.command("convert", cls=_Command)
 @click.argument("source")
 @click.argument("target")
+@weights_options
 @set_option
 @click.option(
     "--rewrite",
@@ -60,7 +68,7 @@ class _Command(click.Command):
 @click.option(
     "--inputs", metavar="X.npz...", multiple=True, help="Sample inputs.  [default: random ones]"
 )
-@click.option("--seed", type=click.IntRange(min=0), default=0, help="The seed for random inputs.")
+@click.option("--seed", type=click.IntRange(min=0), default=0, help="The seed for what is random.")
 @click.option("--rtol", type=TOLERANCE, help="For --verify.  [default: 1e-4; 2e-2 in float16]")
 @click.option("--atol", type=TOLERANCE, help="For --verify.  [default: rtol * median magnitude]")
 @model_options
@@ -102,7 +110,7 @@ def command(
         raise click.UsageError("--keep needs --quantize")
     report: list[Outcome] = []
     with progress("Converting"):
-        model = load(source, dialect, **loading())
+        model = load_with_weights(source, dialect, seed)
         if symbols:
             model = model.bind(**symbols)
         samples = [_sample(model, path) for path in inputs]
