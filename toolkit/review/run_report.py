@@ -2,6 +2,7 @@
 
 from math import inf
 
+from nnefkit.layers import is_region
 from nnefkit.review.changes import Place, Run, TensorDifference
 from nnefkit.review.wording import alarms, aligned, measured, omission, plural, shortened, some
 
@@ -11,11 +12,12 @@ COLUMNS = ("tensor", "relative", "largest", "cosine", "layer")
 
 
 def run_verdict(run: Run) -> str:
+    worst = max((output.error for output in run.outputs), default=0)
     if run.mismatches:
-        return "inputs or outputs differ in name or shape"
+        rest = f"; relative difference {worst:.3g}" if run.outputs and worst < inf else ""
+        return f"inputs or outputs differ in name or shape{rest}"
     if run.failure:
         return "outputs not compared: the models cannot be run"
-    worst = max((output.error for output in run.outputs), default=0)
     figure = f"relative difference {_above(worst, run.tolerance)}"
     if worst == inf:
         is_broken = any(output.not_finite[1] for output in run.outputs)
@@ -59,7 +61,11 @@ def run_lines(run: Run, everything: bool = False) -> list[str]:
 
 
 def _located(layer: str, place: Place | None) -> list[str]:
-    return [f"    in {layer}, at {place}" if layer and ".." not in layer else f"    at {place}"]
+    return [
+        f"    at {place}"
+        if not layer or is_region((layer,))
+        else f"    in layer {layer}, at {place}"
+    ]
 
 
 def _above(error: float, tolerance: float) -> str:

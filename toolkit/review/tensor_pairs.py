@@ -13,7 +13,8 @@ from nnefkit.layers import layer_name
 from nnefkit.nnef.graph import Graph, Node
 from nnefkit.nnef.operation import Nested
 from nnefkit.nnef.values import Tensor
-from nnefkit.outline.steps import Body, call_of
+from nnefkit.outline.steps import Body, Step, call_of
+from nnefkit.registry.standard.sources import Copy
 from nnefkit.review.changes import Place
 from nnefkit.review.compare_bodies import Comparison
 from nnefkit.review.match.cost import NONE
@@ -157,20 +158,27 @@ def _sure_steps(comparison: Comparison) -> list[bool]:
         sources = [forward[ref.step] for ref in old.steps[a].refs if not old.is_constant[ref.step]]
         reads_the_same = sources == [r.step for r in step.refs if not new.is_constant[r.step]]
         readers = set(old.readers[a])
+        is_replaced = _is_replaced(old.steps[a], step)
         is_read_the_same = {forward[r] for r in readers} == set(new.readers[b]) and all(
-            _do_the_same_job(comparison, reader) for reader in readers
+            _do_the_same_job(old.steps[r], new.steps[forward[r]], is_replaced) for r in readers
         )
-        if old.steps[a].operation != step.operation and not (step.body and old.steps[a].body):
+        if is_replaced:
             sure.append(reads_the_same and is_read_the_same)
         else:
             sure.append(is_read_the_same or reads_the_same and not is_edited[b])
     return sure
 
 
-def _do_the_same_job(comparison: Comparison, a: int) -> bool:
-    """Whether a paired step is the same operation, or one that can stand in for it."""
-    mine, theirs = comparison.old.steps[a], comparison.new.steps[comparison.forward[a]]
-    return mine.operation == theirs.operation or len(mine.refs) == len(theirs.refs)
+def _is_replaced(old: Step, new: Step) -> bool:
+    return old.operation != new.operation and not (old.body and new.body)
+
+
+def _do_the_same_job(old: Step, new: Step, follows_replacement: bool) -> bool:
+    """One activation may stand in for another, but a copy means that its job moved elsewhere."""
+    if not _is_replaced(old, new):
+        return True
+    is_copy = Copy.name in (old.operation, new.operation)
+    return len(old.refs) == len(new.refs) and not is_copy and not follows_replacement
 
 
 def _name(body: Body, index: int, result: int) -> str:

@@ -157,6 +157,12 @@ def test_a_scale_that_moved_is_not_blamed_for_a_later_slip():
     assert (run.first.new, names(run)) == ("y", ["x", "c", "d", "y"])
 
 
+def test_a_step_that_took_in_its_activation_is_not_blamed():
+    old = model("a = abs(x); b = a - 1.0; c = relu(b); y = c * 2.0;")
+    new = model("a = abs(x); b = max(a - 1.0, 0.0); c = copy(b); y = c * 2.1;")
+    assert diff(old, new).run_both(tolerance=0.1).run.first is None
+
+
 def embedding(table, lookup="ids", count=6):
     body = f"""ids = tract_core_external(shape = [{count}], datum_type = 'i64');
         mask = tract_core_external(shape = [64], datum_type = 'i64');

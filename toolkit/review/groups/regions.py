@@ -4,6 +4,7 @@ from collections import Counter
 
 from nnefkit.layers import common_layer, layer_name
 from nnefkit.outline.statements import ASSIGNMENT
+from nnefkit.review.changes import Change
 from nnefkit.review.groups.drafts import Draft, Edit, Rank, where
 from nnefkit.review.groups.pending import Pending, Side
 from nnefkit.review.groups.whole_layers import extent
@@ -120,7 +121,11 @@ def _rewritten(pending: Pending, found: list[list[Member]], edits: list[Edit]) -
         near = inside | {r for index in inside for r in side.body.readers[index]}
         near |= {source for index in inside for source in side.sources(index)}
         near.update(side.statics([ref for index in near for ref in steps[index].refs], set()))
-        changes += pending.take_steps(side, sorted(near), "attribute", "rewired", "weights")
+        beside = (
+            c for i in sorted(near) for c in pending.at(side, i, "attribute", "rewired", "weights")
+        )
+        # A new type is news, whatever else happened.
+        changes += pending.take([c for c in beside if not _is_conversion(c)])
     before, after = (
         Counter(s.op for s in side.body.steps if s.role == "call" and s.op != ASSIGNMENT)
         for side in pending.sides
@@ -134,3 +139,8 @@ def _rewritten(pending: Pending, found: list[list[Member]], edits: list[Edit]) -
     counts = f"{before.total():,} operations -> {after.total():,}"
     summary = f"rewritten{title}: {counts}, in {plural(len(found), 'place')}"
     return Draft(summary, changes, Rank.LAYERS, len(found), details=details)
+
+
+def _is_conversion(change: Change) -> bool:
+    names = {argument.name for argument in change.arguments}
+    return "stored as" in names and "shape" not in names

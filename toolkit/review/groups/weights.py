@@ -188,7 +188,9 @@ def _converted(items: list[StoredChange]) -> Draft:
     )
     figures = f", {_bytes(old)} -> {_bytes(new)}"
     draft = _together(" -> ".join(_types(items[0])), items, Rank.STORAGE, figures)
-    if any(item.change.values for item in items):
+    # Integers that stand for floats have their scale elsewhere, so their distance says nothing.
+    kinds = {s.weight.dtype.kind == "f" for s in (items[0].old, items[0].new) if s and s.weight}
+    if len(kinds) == 1 and any(item.change.values for item in items):
         errors = [_relative([item.values]) for item in items]
         worst = errors.index(max(errors))
         overall = _relative(item.values for item in items)
