@@ -69,6 +69,19 @@ def test_a_slip_comes_before_all_that_is_routine():
     ]
 
 
+def test_weights_in_the_text_are_routine_beside_a_slip():
+    def model(shift, last):
+        body = "".join(f"c{i} = {[i + shift + k for k in range(4)]};" for i in range(2))
+        return nnefkit.loads(
+            graph_text(f"{body} y = {last}(x * c0 + c1);", {"x": (4,)}, header=TRACT)
+        )
+
+    assert summaries(model(0.5, "relu"), model(0.75, "tanh")) == [
+        "relu -> tanh, at y",
+        "2 x new values in a constant in the text, at c0, c1",
+    ]
+
+
 def test_no_cap_cuts_a_lone_edit():
     def model(suffix, last):
         calls = [f"t{i + 1} = mystery{i // 2}(t{i}, k = {suffix});" for i in range(100)]

@@ -4,7 +4,7 @@ import re
 
 from nnefkit.nnef.values import Value, leaves
 from nnefkit.outline.statements import ASSIGNMENT
-from nnefkit.outline.steps import Argument, Ref, spell
+from nnefkit.outline.steps import Argument, Ref, Step, spell
 from nnefkit.review.changes import Change, Difference
 from nnefkit.review.groups.drafts import Draft, Edit, Rank
 from nnefkit.review.groups.pending import Pending, Side
@@ -13,6 +13,7 @@ from nnefkit.review.wording import arrows, plural, some
 
 _TOKEN = re.compile(r"[^\[\](),]+")
 _LONG_FRACTION = re.compile(r"\d+\.\d{8,}(e[-+]\d+)?")
+_MOST_SETTINGS = 3
 # Strides and axes are small, so small numbers may equal a changed extent by chance.
 _LEAST_TELLING_EXTENT = 5
 
@@ -59,7 +60,13 @@ def plain(pending: Pending) -> list[Edit]:
     """Attributes as the text has them."""
     edits = []
     for change, (_, b) in list(pending.left.items()):
-        if change.kind == "attribute":
+        if change.kind != "attribute":
+            continue
+        if _holds_weights(pending.new.body.steps[b]):
+            text = "new values in a constant in the text"
+            edits.append(pending.edit(text, text, pending.take([change])))
+            edits[-1].rank = Rank.WEIGHTS
+        else:
             edits.append(_edit(pending, b, change.arguments, pending.take([change])))
     return edits
 
@@ -126,6 +133,12 @@ def _edit(pending: Pending, b: int, differences: list[Difference], changes: list
     )
     edit.differences, edit.rank = changed, None if changed else Rank.ROUTINE
     return edit
+
+
+def _holds_weights(step: Step) -> bool:
+    """Exporters write small weights out, and their retraining is no slip."""
+    items = leaves(argument.value for argument in step.arguments.values())
+    return not step.refs and sum(type(item) is float for item in items) > _MOST_SETTINGS
 
 
 def _spelt(side: Side, argument: Argument | None) -> str | None:

@@ -104,7 +104,12 @@ def where(layers: Sequence[Layer], blocks: Sequence[Layer], names: Sequence[str]
         return f", at {_few(names)}" if any(names) else ""
     distinct = list(dict.fromkeys(blocks))
     listed = layer_list(distinct, 4) if len(distinct) > 1 else layer_name(common_layer(layers))
-    return f", in layer {listed}" if listed[0].isdigit() else f", in {listed}"
+    return f", in {as_layer(listed)}"
+
+
+def as_layer(name: str) -> str:
+    """Some exporters' names keep only the number of a layer."""
+    return f"layer {name}" if name[:1].isdigit() else name
 
 
 def layer_list(layers: Sequence[Layer], most: int) -> str:

@@ -95,6 +95,8 @@ def _edit(pending: Pending, region: list[Member]) -> Edit:
     is_plumbing = all(s.is_static[i] and not s.parameters([i]) or s.is_alias(i) for s, i in region)
     if is_plumbing and not (before and after):
         edit.rank = Rank.ROUTINE
+    elif before and after and all(s.is_static[index] for s, index in region):
+        edit.rank = Rank.STORAGE
     if not (before and after) and len(steps) > 1:
         ends = dict.fromkeys(side.body.steps[index].name for index in (own[0], own[-1]))
         place = where([edit.layer], [edit.block], []).lstrip(",") or f" ({'..'.join(ends)})"

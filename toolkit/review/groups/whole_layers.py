@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from nnefkit.layers import Layer, common_layer, layer_name
 from nnefkit.review.changes import Place
-from nnefkit.review.groups.drafts import Draft, Rank, by_key, layer_list
+from nnefkit.review.groups.drafts import Draft, Rank, as_layer, by_key, layer_list
 from nnefkit.review.groups.pending import Pending, Side
 from nnefkit.review.match.cost import NONE
 from nnefkit.review.wording import plural
@@ -30,7 +30,7 @@ def find(pending: Pending) -> list[Draft]:
                     size = f"{len(layers):,} layers, {_size(side, steps)}"
                     text = f"{layer_list(layers, _MOST_NAMED)}: {size}"
                 changes = pending.take_steps(side, steps)
-                draft = Draft(f"{verb} {text}", changes, Rank.LAYERS, len(layers))
+                draft = Draft(f"{verb} {as_layer(text)}", changes, Rank.LAYERS, len(layers))
                 draft.layer = common_layer(layers)
                 draft.place = Place.of(side.body.span(side.body.steps[steps[0]]))
                 drafts.append(draft)
@@ -58,7 +58,9 @@ def _neighbour(side: Side, index: int, layer: Layer) -> str:
     other = side.layer(index)
     shared = len(common_layer([layer[:-1], other]))
     depth = max(len(side.block(index)), shared + 1)
-    return (layer_name(other[shared:depth]) if layer else "") or side.body.steps[index].name
+    return (as_layer(layer_name(other[shared:depth])) if layer else "") or side.body.steps[
+        index
+    ].name
 
 
 def _size(side: Side, steps: Sequence[int]) -> str:

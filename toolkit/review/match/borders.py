@@ -3,7 +3,7 @@
 Layers look alike, so half of one and half of the next make as good a partner as a whole one.
 """
 
-from collections import Counter, defaultdict
+from collections import Counter
 
 from nnefkit.layers import Layer, numbered_layers
 from nnefkit.outline.steps import Body
@@ -21,7 +21,7 @@ class Borders:
         self._old, self._new = ([numbered_layers(x) for x in b.layers] for b in (old, new))
         self._forward: dict[Layer, Layer] = {}
         votes = Counter(dict.fromkeys(pairing.pairs(), 1))
-        for a, b in _recognised(pairing):
+        for a, b in pairing.recognised.items():
             votes[a, b] += _VOTES_PER_ITEM * old.steps[a].item_count
         for depth in range(max(map(len, self._old), default=0)):
             tally: Counter[tuple[Layer, Layer]] = Counter()
@@ -60,16 +60,6 @@ class Borders:
 def may_cross_borders(pairing: Pairing) -> bool:
     """Only whole steps that come or go let a pairing slide from one layer into the next."""
     return NONE in pairing.forward or NONE in pairing.backward
-
-
-def _recognised(pairing: Pairing) -> list[Pair]:
-    """The variables whose values are like those of just one on the other side."""
-    found: dict[int, tuple[list[int], list[int]]] = defaultdict(lambda: ([], []))
-    for side, hashes in enumerate((pairing.old, pairing.new)):
-        for index, (label, setting) in enumerate(zip(hashes.label, hashes.setting, strict=True)):
-            if label != setting:
-                found[label][side].append(index)
-    return [(olds[0], news[0]) for olds, news in found.values() if len(olds) == len(news) == 1]
 
 
 def _last_word(label: str) -> str:

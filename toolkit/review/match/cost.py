@@ -6,7 +6,7 @@ from functools import cached_property
 
 from attrs import define
 
-from nnefkit.review.match.hashes import GraphHashes
+from nnefkit.review.match.hashes import GraphHashes, grouped
 
 NONE = -1
 Pair = tuple[int, int]
@@ -19,6 +19,8 @@ _UNPAIRED: Cost = (1, 0, 0)
 DOUBTFUL = 0.5
 _REPLACED, _DIVERTED, _RETRAINED, _NEW_VALUES = 1.25, DOUBTFUL, 0.125, 0.375
 _MOST_ROOTS = 4
+# Parting a tensor of this many items from its own values is as bad as this many edits.
+_FEWEST_TELLING, _PARTED = 128, 4
 
 
 @define(eq=False, slots=False)
@@ -52,6 +54,15 @@ class Pairing:
             for a, b in enumerate(self.forward)
         ]
 
+    @cached_property
+    def recognised(self) -> dict[int, int]:
+        """The old variables whose values are like those of just one new one, with that one."""
+        labels = (
+            [(label, n) for n, label in enumerate(side.label) if label != side.setting[n]]
+            for side in (self.old, self.new)
+        )
+        return {x[0]: y[0] for x, y in grouped(*labels) if len(x) == len(y) == 1}
+
     def is_minimal(self) -> bool:
         """Whether it has no more edits than the steps that only one side has make necessary."""
         mine, theirs = Counter(self.old.label), Counter(self.new.label)
@@ -83,6 +94,8 @@ class Pairing:
         """New values do not count: a fresh layer's zeros equal an old one's by mere chance."""
         # Nor does reading an added step, which is part of that step's change.
         changes = sum(int(self.costs[a][0]) for a in olds)
+        parted = [a for a in olds if self.recognised.get(a, self.forward[a]) != self.forward[a]]
+        changes += _PARTED * sum(self.old.steps[a].item_count >= _FEWEST_TELLING for a in parted)
         return changes + sum(self.backward[b] == NONE for b in news)
 
     def _of_region(self, olds: set[int], news: set[int]) -> Cost:
