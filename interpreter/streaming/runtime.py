@@ -69,7 +69,7 @@ class Feeder:
         self._slots = {tensor.name: slot for slot, tensor in enumerate(whole.outputs)}
         self._awaited = [*self.outputs.values(), *chain.from_iterable(pulsed.finals.values())]
         self._first_run = -(-(pulsed.shortest + self.time.lead) // self.time.pulse)
-        self._settled = max(1, *(-(-f.delay // f.frames) for f in self.outputs.values()))
+        self._settled = max([1, *(-(-f.delay // f.frames) for f in self.outputs.values())])
         """After so many pulses, every frame of a run is one of the outputs'."""
         # Every run copies the delay lines, so passing a long one in short runs would be quadratic.
         self._longest_run = max([_LONGEST_RUN, *(f.delay // f.frames for f in self._awaited)])

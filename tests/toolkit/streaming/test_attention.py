@@ -25,6 +25,8 @@ MASKS = {
     WINDOW: (1, 0, 3),
     BLOCKS: (3, 0, 6),
     "m = eq(i / 4, j / 4);": (4, 0, 4),
+    "c = select(lt(n, 0), n / 4 - 1, n / 4);"
+    "m = eq(unsqueeze(c, axes = [0, 2]), unsqueeze(c, axes = [0, 1]));": (4, 0, 4),
     "m = not(or(gt(j, i + 2), lt(j + 1, i)));": (1, 2, 4),
     "m = le(abs(tract_core_cast(i - j, to = 'f32')), 2.0);": (1, 2, 5),
     f"{FLOATS} m = eq(floor(a / 3.0), floor(b * (1.0 / 3.0)));": (3, 0, 3),

@@ -132,6 +132,11 @@ def truncated(x: Bounds) -> Bounds:
     return floor(x) if x.is_natural else union(floor(x), ceil(x))
 
 
+def remainder(a: Bounds, b: Bounds) -> Bounds:
+    size = abs(b.number or HUGE)
+    return between(0 if a.is_natural else -size, size)
+
+
 def absolute(x: Bounds) -> Bounds:
     if x.is_natural:
         return x
@@ -155,6 +160,9 @@ def exp(x: Bounds) -> Bounds:
 def comparison(holds: Callable[[float, float], bool]) -> Callable[[Bounds, Bounds], Bounds]:
     def compared(a: Bounds, b: Bounds) -> Bounds:
         gap = add(a, scaled(b, -1))
+        if gap.slope:  # such as the test for a negative position in a floored division
+            a, b = (between(0, HUGE) if x.slope and x.is_natural else x for x in (a, b))
+            gap = add(a, scaled(b, -1))
         if not gap.is_fixed:
             return EITHER
         nearest = min(max(0, gap.low), gap.high)
@@ -178,6 +186,7 @@ BY_OPERATION: dict[str, Callable[..., Bounds]] = {
     "neg": lambda x: scaled(x, -1),
     "mul": multiply,
     "div": divide,
+    "tract_core_rem": remainder,
     "floor": floor,
     "ceil": ceil,
     "abs": absolute,
@@ -187,6 +196,7 @@ BY_OPERATION: dict[str, Callable[..., Bounds]] = {
     "select": select,
     "and": lambda a, b: minimum(truth(a), truth(b)),
     "or": lambda a, b: maximum(truth(a), truth(b)),
+    "tract_core_xor": lambda a, b: comparison(operator.ne)(truth(a), truth(b)),
     "not": lambda x: add(between(1, 1), scaled(truth(x), -1)),
     **{name: comparison(getattr(operator, name)) for name in ("lt", "le", "gt", "ge", "eq", "ne")},
 }
