@@ -7,19 +7,13 @@ from importlib import import_module
 
 import click
 
-from benchmarks.measuring import CACHE, Comparison, Sample, cores
+from benchmarks.measuring import CACHE, Comparison, Sample, cores, processor
 
 BENCHMARKS = (
-    "networks",
-    "onnx_engine",
-    "layers",
-    "loading",
-    "streaming",
-    "scaling",
-    "review",
-    "lsp",
+    *("networks", "lengths", "pulses", "layers", "precision", "threads", "onnx_engine"),
+    *("loading", "streaming", "scaling", "review", "lsp"),
 )
-ALSO_ON_ALL_CORES = ("networks", "layers")
+ON_TWO_CORES = ("threads",)
 _UNITS = {"s": (("s", 1), ("ms", 1e-3), ("µs", 1e-6)), "B": (("MB", 1e6), ("kB", 1e3), ("B", 1))}
 
 
@@ -38,11 +32,11 @@ def main(names: tuple[str, ...], here: bool) -> None:
     CACHE.mkdir(exist_ok=True)
     if here:
         sys.exit(min(sum(map(_report, names)), 1))
+    print(f"{processor()}\n")
     print("| Work | Cores | nnefkit | Against | Theirs | Ratio | At most |")
     print("|---|--:|--:|---|--:|--:|--:|", flush=True)
-    runs = [(name, 1) for name in names]
-    if cores() > 1:
-        runs += [(name, cores()) for name in names if name.startswith(ALSO_ON_ALL_CORES)]
+    runs = [(name, 2 if name.startswith(ON_TWO_CORES) else 1) for name in names]
+    runs = [(name, count) for name, count in runs if count <= cores()]
     sys.exit(min(sum(_report_in_child(*run) for run in runs), 1))
 
 
@@ -71,7 +65,9 @@ def _report(name: str) -> int:
 
 
 def _print_row(row: Comparison) -> None:
-    target = "" if row.at_most is None else f"{row.at_most:g}{' **missed**' * row.is_missed}"
+    target = (
+        "" if row.at_most is None else f"{row.at_most:g}{' **missed**' if row.is_missed else ''}"
+    )
     cells = row.work, cores(), _shown(row.ours), row.against, _shown(row.theirs), f"{row.ratio:.2f}"
     print(f"| {' | '.join(map(str, cells))} | {target} |", flush=True)
 

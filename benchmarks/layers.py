@@ -3,10 +3,10 @@
 from collections.abc import Callable, Iterator
 
 import numpy as np
-import tract
 
-import nnefkit
 from benchmarks.measuring import CACHE, Comparison, in_turns
+from benchmarks.models import TOLERANCE, in_tract
+from benchmarks.sketch import Sketch
 from nnefkit.nnef.facts import Array
 
 _LSTM_CELL = """
@@ -23,41 +23,6 @@ fragment cell(
     h_next = o * tanh(c_next);
 }
 """
-
-
-class Sketch:
-    """A chain of statements from the input `x`."""
-
-    def __init__(self, *shape: int, fragments: str = "") -> None:
-        self.random = np.random.default_rng(0)
-        self.input = self.random.standard_normal(shape, np.float32)
-        self.lines = [f"x = external<scalar>(shape = {list(shape)});"]
-        self.weights: dict[str, Array] = {}
-        self.fragments, self.last = fragments, "x"
-
-    def then(self, expression: str) -> str:
-        self.last = f"t{len(self.lines)}"
-        self.lines.append(f"{self.last} = {expression};")
-        return self.last
-
-    def weight(self, *shape: int, spread: float = 0.1) -> str:
-        name = f"w{len(self.weights)}"
-        self.weights[name] = self.random.standard_normal(shape, np.float32) * spread
-        self.lines.append(f"{name} = variable<scalar>(label = '{name}', shape = {list(shape)});")
-        return name
-
-    def conv(self, *shape: int, stride: int = 1, dilation: int = 1, groups: int = 1) -> str:
-        filter = self.weight(*shape, spread=float(np.prod(shape[1:])) ** -0.5)
-        axes, padding = len(shape) - 2, [(size // 2 * dilation,) * 2 for size in shape[2:]]
-        return self.then(
-            f"conv({self.last}, {filter}, {self.weight(1, shape[0])}, padding = {padding}, "
-            f"stride = {[stride] * axes}, dilation = {[dilation] * axes}, groups = {groups})"
-        )
-
-    def model(self) -> nnefkit.Model:
-        heading = f"version 1.0;\nextension tract_registry tract_core;\n{self.fragments}"
-        body = "\n".join(self.lines)
-        return nnefkit.loads(f"{heading}graph g(x) -> ({self.last})\n{{\n{body}\n}}", self.weights)
 
 
 def inverted_residuals() -> Sketch:
@@ -78,8 +43,8 @@ def inverted_residuals() -> Sketch:
     return net
 
 
-def dilated_stack() -> Sketch:
-    net = Sketch(1, 128, 2000)
+def dilated_stack(frames: int | str = 2000, length: int = 1) -> Sketch:
+    net = Sketch(1, 128, frames, length=length)
     for layer in range(8):
         skipped = net.last
         net.then(f"relu({net.conv(128, 128, 3, dilation=2**layer)})")
@@ -99,25 +64,26 @@ def lstm() -> Sketch:
     return net
 
 
-SKETCHES: dict[str, Callable[[], Sketch]] = {
-    "MobileNetV2's layers": inverted_residuals,
-    "Dilated 1-D convolutions, 2,000 frames": dilated_stack,
-    "LSTM of 256 as a scan, 500 steps": lstm,
+# For each: what builds it, and the most of tract's time that it may take.
+SKETCHES: dict[str, tuple[Callable[[], Sketch], float | None]] = {
+    "MobileNetV2's layers": (inverted_residuals, None),
+    "Dilated 1-D convolutions, 2,000 frames": (dilated_stack, None),
+    "LSTM of 256 as a scan, 500 steps": (lstm, 1),
 }
 
 
 def measure() -> Iterator[Comparison]:
-    return (_compared(title, sketch()) for title, sketch in SKETCHES.items())
+    return (_compared(title, sketch(), most) for title, (sketch, most) in SKETCHES.items())
 
 
-def _compared(title: str, net: Sketch) -> Comparison:
+def _compared(title: str, net: Sketch, at_most: float | None) -> Comparison:
     model, folder = net.model(), CACHE / "layers.tar"
     model.save(folder)
-    runnable = tract.nnef().load(folder).into_runnable()
+    runnable = in_tract(folder)
     contenders: dict[str, Callable[[], Array]] = {
-        "nnefkit": lambda: model.run({"x": net.input})[net.last],
-        "tract": lambda: runnable.run([net.input])[0].to_numpy(),
+        "nnefkit": lambda: model.run(net.inputs)[net.last],
+        "tract": lambda: runnable.run([net.inputs["x"]])[0].to_numpy(),
     }
-    np.testing.assert_allclose(contenders["nnefkit"](), contenders["tract"](), rtol=1e-3, atol=1e-3)
+    np.testing.assert_allclose(contenders["nnefkit"](), contenders["tract"](), TOLERANCE, TOLERANCE)
     times = in_turns(contenders, rounds=15)
-    return Comparison(title, times["nnefkit"], "tract", times["tract"])
+    return Comparison(title, times["nnefkit"], "tract", times["tract"], at_most)

@@ -12,7 +12,7 @@ IMPORTS = "import numpy, lark, attrs"
 
 
 def measure() -> Iterator[Comparison]:
-    yield _load(10_000, at_most=1.5)
+    yield _load(10_000, at_most=0.8)
     yield _load(1_000)  # tract's time grows faster than the model, which flatters the row above
     commands = [("-m", "nnefkit", "check", chain(30)), ("-c", IMPORTS)]
     rounds = [[python(*command).seconds for command in commands] for _ in range(16)]

@@ -4,14 +4,14 @@ from collections.abc import Iterator
 from itertools import cycle
 
 from benchmarks.measuring import Comparison, Sample, in_turns
-from benchmarks.networks import exported
+from benchmarks.models import pretrained
 from tests.toolkit.lsp.editor import Editor
 
 BUDGET = Sample([0.2])
 
 
 def measure() -> Iterator[Comparison]:
-    path = next(exported("resnet50").rglob("graph.nnef"))
+    path = pretrained("resnet50").path / "graph.nnef"
     sound = path.read_text(encoding="utf-8")
     before, _, after = sound.rpartition("relu(")
     edits = cycle([(f"{before}rleu({after}", ["unknown-operation"]), (sound, [])])

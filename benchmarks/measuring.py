@@ -5,6 +5,7 @@ It checks that the contenders agree before it times them.
 """
 
 import os
+import platform
 import statistics
 import subprocess
 import sys
@@ -79,6 +80,15 @@ class Usage:
 def cores() -> int:
     """How many this process may use. Benchmarks pin themselves, so they need Linux."""
     return len(os.sched_getaffinity(0))
+
+
+def processor() -> str:
+    lines = Path("/proc/cpuinfo").read_text().partition("\n\n")[0].splitlines()
+    facts = {
+        key.strip(): value.strip() for key, _, value in (line.partition(":") for line in lines)
+    }
+    name = facts.get("model name", platform.machine())
+    return f"{name}, family {facts['cpu family']}" if "cpu family" in facts else name
 
 
 def in_turns(contenders: Mapping[str, Callable[[], object]], rounds: int = 9) -> dict[str, Sample]:

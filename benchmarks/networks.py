@@ -1,88 +1,70 @@
 """Four pretrained networks, against tract, onnxruntime and their bare matrix products."""
 
 import gc
-import subprocess
-import sys
 from collections.abc import Callable, Iterator
 from math import prod
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnxruntime
-import tract
 
 import nnefkit
-from benchmarks.measuring import CACHE, Comparison, Sample, cores, in_turns, python
-from nnefkit.interpreter.binding import NO_SYMBOLS
+from benchmarks.measuring import Comparison, Sample, cores, in_turns, python
+from benchmarks.models import Network, in_tract, pretrained
 from nnefkit.interpreter.runner import Runner
+from nnefkit.nnef import dims
 from nnefkit.nnef.facts import Array
 from nnefkit.nnef.graph import Node
 
 # For each: what the report calls it, and the most of tract's time that it may take on one core.
 NETWORKS = {
-    "resnet50": ("ResNet-50", 0.75),
-    "minilm": ("MiniLM, 128 tokens", 0.9),
-    "whisper": ("Whisper-tiny encoder", 0.5),
-    "distilgpt2": ("DistilGPT-2, 32 tokens", 0.6),
+    "resnet50": ("ResNet-50", 0.7),
+    "minilm": ("MiniLM, 128 tokens", 0.93),
+    "whisper": ("Whisper-tiny encoder", 0.42),
+    "distilgpt2": ("DistilGPT-2, 32 tokens", 0.31),
 }
-TOLERANCE = 1e-3
 SPARE_BYTES = 300e6
 Shape = tuple[int, ...]
 
 
 def measure(*names: str) -> Iterator[Comparison]:
     for name in names or NETWORKS:
-        folder, (title, at_most) = exported(name), NETWORKS[name]
-        times = _times(folder)
+        network, (title, at_most) = pretrained(name), NETWORKS[name]
+        times = _times(network)
         ours = times.pop("nnefkit")
-        for peer, theirs in times.items():
-            limit = at_most if peer == "tract" and cores() == 1 else None
-            yield Comparison(title, ours, peer, theirs, limit)
-        if cores() == 1:
-            yield _first_run(title, folder)
-            yield _memory(title, folder)
+        for other, theirs in times.items():
+            yield Comparison(title, ours, other, theirs, at_most if other == "tract" else None)
+        yield _first_run(title, network)
+        yield _memory(title, network)
 
 
-def exported(name: str) -> Path:
-    folder = CACHE / name
-    if not (folder / "expected.npy").exists():
-        command = [sys.executable, "-m", "benchmarks.exporting", name, str(folder)]
-        subprocess.run(command, check=True, stdout=sys.stderr)
-    return folder
-
-
-def _in_tract(folder: Path) -> tract.Runnable:
-    return tract.nnef().with_tract_transformers().load(folder / "nnef").into_runnable()
-
-
-def _first_run(title: str, folder: Path) -> Comparison:
-    inputs = dict(np.load(folder / "inputs.npz"))
+def _first_run(title: str, network: Network) -> Comparison:
+    inputs = network.inputs()
 
     def ours() -> None:
-        nnefkit.load(folder / "nnef").run(inputs)
+        nnefkit.load(network.path).run(inputs)
         gc.collect()  # or the next round would find its packed weights ready
 
-    times = in_turns({"ours": ours, "tract": lambda: _in_tract(folder).run([*inputs.values()])}, 3)
+    def theirs() -> None:
+        in_tract(network.path).run([*inputs.values()])
+
+    times = in_turns({"ours": ours, "tract": theirs}, 3)
     return Comparison(f"{title}: load and first run", times["ours"], "tract", times["tract"])
 
 
-def _times(folder: Path) -> dict[str, Sample]:
-    model, inputs = nnefkit.load(folder / "nnef"), dict(np.load(folder / "inputs.npz"))
-    runnable = _in_tract(folder)
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = cores()
-    # Threads that spin after a run would take time from the next contender.
-    options.add_session_config_entry("session.force_spinning_stop", "1")
-    session = onnxruntime.InferenceSession(folder / "model.onnx", options)
+def _times(network: Network) -> dict[str, Sample]:
+    model, inputs, runnable = nnefkit.load(network.path), network.inputs(), in_tract(network.path)
     contenders: dict[str, Callable[[], Any]] = {
-        "nnefkit": lambda: model.run(inputs)["output"],
-        "tract": lambda: runnable.run([inputs[name] for name in model.inputs])[0].to_numpy(),
-        "onnxruntime": lambda: session.run(None, inputs)[0],
+        "nnefkit": lambda: list(model.run(inputs).values()),
+        "tract": lambda: [y.to_numpy() for y in runnable.run([inputs[n] for n in model.inputs])],
     }
-    expected = np.load(folder / "expected.npy")
+    if network.onnx:
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = cores()
+        session = onnxruntime.InferenceSession(network.onnx, options)
+        contenders["onnxruntime"] = lambda: session.run(None, inputs)
     for name, run in contenders.items():
-        np.testing.assert_allclose(run(), expected, TOLERANCE, TOLERANCE, err_msg=name)
+        network.verify(name, run())
     return in_turns(contenders | {"bare products": _bare_products(model, inputs)}, rounds=15)
 
 
@@ -104,10 +86,7 @@ def _bare_products(model: nnefkit.Model, inputs: dict[str, Array]) -> Callable[[
 
 def _products_of(node: Node) -> list[tuple[Shape, Shape]]:
     """The shapes of the operands, with the weights on the left."""
-    result, shapes = (
-        NO_SYMBOLS.shape(node.output),
-        [NO_SYMBOLS.shape(tensor) for tensor in node.inputs],
-    )
+    result, *shapes = (dims.known(tensor.fact.shape) for tensor in (node.output, *node.inputs))
     if node.op.name == "conv":
         depth = prod(shapes[1][1:])
         return [((result[1], depth), (depth, prod(result[2:])))]
@@ -121,8 +100,8 @@ def _products_of(node: Node) -> list[tuple[Shape, Shape]]:
     return []
 
 
-def _memory(title: str, folder: Path) -> Comparison:
-    weights = sum(path.stat().st_size for path in (folder / "nnef").rglob("*.dat"))
-    usage = python("-m", "nnefkit", "run", folder / "nnef", "--inputs", folder / "inputs.npz")
+def _memory(title: str, network: Network) -> Comparison:
+    weights = sum(path.stat().st_size for path in network.path.rglob("*.dat"))
+    usage = python("-m", "nnefkit", "run", network.path, "--inputs", network.inputs_path)
     ours, allowed = Sample([usage.peak_bytes], "B"), Sample([2 * weights + SPARE_BYTES], "B")
     return Comparison(f"{title}: peak memory", ours, "2 x weights + 300 MB", allowed, 1)

@@ -8,7 +8,8 @@ import onnxruntime
 
 import nnefkit
 from benchmarks.measuring import Comparison, Sample, cores, in_turns
-from benchmarks.networks import NETWORKS, TOLERANCE, exported
+from benchmarks.models import TOLERANCE, exported
+from benchmarks.networks import NETWORKS
 
 AT_MOST = 1.1
 PEER = "onnxruntime, PyTorch's export"

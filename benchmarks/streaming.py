@@ -1,19 +1,15 @@
-"""A push against tract's pulse, and a stream's 100,000th push against its 1,000th."""
+"""A stream's 100,000th push against its 1,000th."""
 
 import pickle
 import sys
-import tempfile
 from collections.abc import Callable, Iterator
 from itertools import cycle, islice
-from pathlib import Path
 
 import numpy as np
-import tract
 
 import nnefkit
 from benchmarks.measuring import Comparison, Sample, in_turns, python
 from nnefkit.nnef.facts import Array
-from nnefkit.streaming import Stream
 
 EARLY, LATE, PUSHES_IN_A_ROUND = 1_000, 100_000, 200
 Frames = dict[str, Array]
@@ -81,23 +77,19 @@ SHAPES = {
 
 
 def measure() -> Iterator[Comparison]:
-    model, frames = _encoder(), _frames()
-    early, late, theirs = model.stream("S", 1), model.stream("S", 1), _pulsed_by_tract(model)
-    _verify(model, early, theirs, frames)
-
-    _feed(early.push, frames, EARLY - len(frames))
+    model, frames = encoder(), _frames()
+    early, late = model.stream("S", 1), model.stream("S", 1)
+    _feed(early.push, frames, EARLY)
     _feed(late.push, frames, LATE)
     # Copies start each round from the same push.
     samples = in_turns(
         {
             "early": lambda: _feed(early.copy().push, frames),
             "late": lambda: _feed(late.copy().push, frames),
-            "tract": lambda: _feed(theirs, frames),
         },
         rounds=25,
     )
     times = {name: sample.per(PUSHES_IN_A_ROUND) for name, sample in samples.items()}
-    yield Comparison("One push of a speech encoder", times["early"], "tract", times["tract"], 5)
     work, against = f"Push {LATE:,}", f"push {EARLY:,}"
     yield Comparison(f"{work}: time", times["late"], against, times["early"], 1.1)
     states = [Sample([len(pickle.dumps(s)) - len(pickle.dumps(model))], "B") for s in (late, early)]
@@ -112,15 +104,18 @@ def _feed(push: Callable[[Frames], object], frames: list[Frames], count: int = 0
         push(frame)
 
 
-def _frames() -> list[Frames]:
+def encoder_inputs() -> Frames:
     normal = np.random.default_rng(1).standard_normal
-    return [
-        {"bands": normal((1, 1, 4), np.float32), "spectrum": normal((1, 1, 4, 2), np.float32)}
-        for _ in range(PUSHES_IN_A_ROUND)
-    ]
+    shapes = {"bands": (1, PUSHES_IN_A_ROUND, 4), "spectrum": (1, PUSHES_IN_A_ROUND, 4, 2)}
+    return {name: normal(shape, np.float32) for name, shape in shapes.items()}
 
 
-def _encoder() -> nnefkit.Model:
+def _frames() -> list[Frames]:
+    inputs = encoder_inputs().items()
+    return [{name: x[:, [t]] for name, x in inputs} for t in range(PUSHES_IN_A_ROUND)]
+
+
+def encoder() -> nnefkit.Model:
     random = np.random.default_rng(0)
     weights = {name: random.uniform(-1, 1, shape).astype("f4") for name, shape in SHAPES.items()}
     weights["floor"] = np.abs(weights["floor"])
@@ -130,29 +125,5 @@ def _encoder() -> nnefkit.Model:
     return nnefkit.loads(TEXT.replace("VARIABLES", "\n    ".join(lines)), weights)
 
 
-def _pulsed_by_tract(model: nnefkit.Model) -> Callable[[Frames], list[Array]]:
-    with tempfile.TemporaryDirectory() as folder:
-        model.save(Path(folder, "model"))
-        loaded = tract.nnef().with_pulse().with_tract_extra().load(Path(folder, "model"))
-    loaded.transform(tract.Pulse(1, symbol="S"))
-    state = loaded.into_runnable().spawn_state()
-    return lambda frame: [output.to_numpy() for output in state.run(list(frame.values()))]
-
-
-def _verify(
-    model: nnefkit.Model,
-    live: Stream,
-    theirs: Callable[[Frames], list[Array]],
-    frames: list[Frames],
-) -> None:
-    whole = model.run({name: np.concatenate([f[name] for f in frames], 1) for name in frames[0]})
-    pushes, pulses = [live.push(frame) for frame in frames], [theirs(frame) for frame in frames]
-    for slot, (name, delay) in enumerate(live.delay.items()):
-        ours = np.concatenate([chunk[name] for chunk in pushes], 1)
-        tracts = np.concatenate([outputs[slot] for outputs in pulses], 1)[:, delay:]
-        for result in (ours, tracts):
-            np.testing.assert_allclose(result, whole[name][:, :-delay], rtol=1e-4, atol=1e-4)
-
-
 if __name__ == "__main__":  # a process that only pushes, for its peak memory
-    _feed(_encoder().stream("S", 1).push, _frames(), int(sys.argv[1]))
+    _feed(encoder().stream("S", 1).push, _frames(), int(sys.argv[1]))
