@@ -88,7 +88,7 @@ def stride_after_reshape(g: Converter, op: Slice | Downsample, input: Tensor) ->
     purpose="tract's optimizer misreads this comparison as a mask",
 )
 def compared_ranges(g: Converter, op: Binary, x: Tensor, y: Tensor) -> Tensor | None:
-    """It takes a causal mask of symbolic length for a split of one axis. A difference hides that."""
+    """It takes a causal mask of symbolic length for a split of one axis. A `sub` hides that."""
 
     def counts_positions(tensor: Tensor) -> bool:
         is_open = tensor.fact.constant and dims.concrete(tensor.fact.shape) is None

@@ -6,7 +6,7 @@ from math import prod
 
 import numpy as np
 import onnx
-from google.protobuf.message import DecodeError
+from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
 from onnx import TensorProto, helper, numpy_helper
 
 from nnefkit.grammar.errors import Error, require
@@ -131,7 +131,7 @@ def _parsed(blob: Blob) -> onnx.ModelProto:
     model = onnx.ModelProto()
     try:
         if blob.size < _LARGEST_FILE:
-            model.ParseFromString(blob.read())  # type: ignore[arg-type]
+            model.ParseFromString(blob.read())
     except DecodeError:
         model.Clear()
     # The list of opsets comes after the graph, so a file that is cut there still parses.

@@ -161,6 +161,7 @@ class Translator:
                 inputs = inputs[:-1]
             results = rule.build(g, node, *inputs)
         if results is None:
+            require(schema, f"opset {opset} has no such operator", "unsupported")
             assert schema is not None
             body = _function_body(schema, opset, proto, attributes, inputs)
             defaults = {name: each.default_value for name, each in schema.attributes.items()}
@@ -254,8 +255,10 @@ def _function_body(
     """The function by which ONNX defines an operator, in its version nearest to the opset."""
     versions = schema.function_opset_versions or schema.context_dependent_function_opset_versions
     version = max((each for each in versions if each <= opset), default=min(versions))
+    function = onnx.FunctionProto()
     if schema.has_function:
-        return onnx.FunctionProto.FromString(schema.get_function_with_opset_version(version))
+        function.ParseFromString(schema.get_function_with_opset_version(version))
+        return function
     names = [
         name if value is not None else "" for name, value in zip(call.input, inputs, strict=False)
     ]
@@ -267,7 +270,8 @@ def _function_body(
         version, node.SerializeToString(), [_type_of(x).SerializeToString() for x in inputs]
     )
     require(body, "ONNX defines no function body for these inputs", "unsupported")
-    return onnx.FunctionProto.FromString(body)
+    function.ParseFromString(body)
+    return function
 
 
 def _type_of(value: OnnxValue) -> onnx.TypeProto:

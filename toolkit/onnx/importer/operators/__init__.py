@@ -5,6 +5,7 @@ from nnefkit.onnx.importer.operators import (
     contrib,
     control_flow,
     elementwise,
+    functions,
     generators,
     indexing,
     layout,
@@ -22,18 +23,8 @@ from nnefkit.onnx.importer.operators import (
 )
 
 _FAMILIES = (
-    *(activations, contrib, control_flow, elementwise, generators, indexing, layout),
-    *(
-        normalizations,
-        products,
-        quantization,
-        recurrent,
-        reductions,
-        regions,
-        resizing,
-        sequences,
-        signals,
-    ),
-    *(slicing, windows),
+    *(activations, contrib, control_flow, elementwise, functions, generators, indexing, layout),
+    *(normalizations, products, quantization, recurrent, reductions, regions, resizing),
+    *(sequences, signals, slicing, windows),
 )
 RULES = {(rule.domain, rule.op_type): rule for family in _FAMILIES for rule in family.RULES}

@@ -117,7 +117,8 @@ def qlinear_concat(
 
 @RULES.add("QGemm", _THROUGH_FLOATS, DOMAIN)
 def qgemm(g: GraphBuilder, node: OnnxNode, *inputs: Any) -> Any:
-    a, a_scale, a_zero, b, b_scale, b_zero, bias, scale, zero = (*inputs, None, None, None)[:9]
+    a, a_scale, a_zero, b, b_scale, b_zero = inputs[:6]
+    bias, scale, zero = (*inputs[6:], None, None, None)[:3]
     op = MatMul(transposeA=bool(node.get("transA")), transposeB=bool(node.get("transB")))
     by_column = partial(emit.reshape, g, shape=(-1, 1) if op.transposeB else (1, -1))
     weights = g.apply(fragments.DequantizeLinear(), b, by_column(b_scale), by_column(b_zero))

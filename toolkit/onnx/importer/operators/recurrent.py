@@ -192,9 +192,9 @@ def recurrent(
         scan.collect("y", y, 0, step)
         *last, whole = scan.finish(new)
         directions.append([emit.unsqueeze(g, whole, 1), *last])
-    whole, *last = zip(*directions, strict=True)
-    y = emit.transpose(g, emit.concat(g, list(whole), 1), (2, 0, 1) if order else ())
-    return [y, *(emit.transpose(g, emit.concat(g, list(state), 0), order) for state in last)]
+    ys, *finals = map(list, zip(*directions, strict=True))
+    y = emit.transpose(g, emit.concat(g, ys, 1), (2, 0, 1) if order else ())
+    return [y, *(emit.transpose(g, emit.concat(g, final, 0), order) for final in finals)]
 
 
 def _activations(node: OnnxNode, directions: int) -> tuple[list[str], list[Activation]]:

@@ -159,10 +159,10 @@ def _pool(windows: Sequence[Window], border: str) -> dict[str, Any]:
 @RULES.add("MaxPool", "`max_pool`, `max_pool_with_index`")
 def max_pool(g: GraphBuilder, node: OnnxNode, x: Tensor) -> list[Tensor]:
     windows = _rounded_up(node, x, _windows(g, node, x, node["kernel_shape"]))
-    attributes = _pool(windows, "ignore") | {"dialect": g.dialect}
+    attributes = _pool(windows, "ignore")
     if not node.wants(1):
-        return [g.apply(MaxPool(**attributes), x)]
-    y, index = g.apply_all(IndexedMaxPool(**attributes), x)
+        return [g.apply(MaxPool(**attributes, dialect=g.dialect), x)]
+    y, index = g.apply_all(IndexedMaxPool(**attributes, dialect=g.dialect), x)
     _, channels, *plane = g.shape(x)
     if node["storage_order"]:
         index = _column_major(g, index, plane)
