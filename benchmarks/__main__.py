@@ -11,7 +11,7 @@ from benchmarks.measuring import CACHE, Comparison, Sample, cores, processor
 
 BENCHMARKS = (
     *("networks", "lengths", "pulses", "layers", "precision", "threads", "onnx_engine"),
-    *("loading", "streaming", "scaling", "review", "lsp"),
+    *("onnx_import", "quantization", "loading", "streaming", "scaling", "review", "lsp"),
 )
 ON_TWO_CORES = ("threads",)
 _UNITS = {"s": (("s", 1), ("ms", 1e-3), ("µs", 1e-6)), "B": (("MB", 1e6), ("kB", 1e3), ("B", 1))}

@@ -8,16 +8,16 @@ import onnxruntime
 
 import nnefkit
 from benchmarks.measuring import Comparison, Sample, cores, in_turns, python
+from benchmarks.models import TOLERANCE, exported
 
 TIME_AT_MOST = 3
 SPARE_BYTES = 200_000_000
-TOLERANCE = 1e-3
 PEER = "onnxruntime, opening it"
 
 
 def measure(*files: str) -> Iterator[Comparison]:
     """`onnx_import:FILE` takes another model, which has `inputs.npz` beside it."""
-    path = Path(files[0]) if files else _minilm()
+    path = Path(files[0]) if files else exported("minilm") / "model.onnx"
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = cores()
     contenders = {
@@ -28,18 +28,10 @@ def measure(*files: str) -> Iterator[Comparison]:
     expected = contenders[PEER]().run(None, inputs)
     for ours, theirs in zip(nnefkit.load(path).run(inputs).values(), expected, strict=True):
         np.testing.assert_allclose(ours, theirs, TOLERANCE, TOLERANCE)
-    work, times = (
-        f"Import {path.parent.name if files else 'MiniLM'} from ONNX",
-        in_turns(contenders),
-    )
+    work = f"Import {path.parent.name if files else 'MiniLM'} from ONNX"
+    times = in_turns(contenders)
     yield Comparison(work, times["nnefkit"], PEER, times[PEER], TIME_AT_MOST)
     usage = python("-c", "import nnefkit, sys; nnefkit.load(sys.argv[1]).graph", path)
     allowed = Sample([2 * path.stat().st_size + SPARE_BYTES], "B")
     peak = Sample([usage.peak_bytes], "B")
     yield Comparison(f"{work}: peak memory", peak, "twice the file, plus 200 MB", allowed, 1)
-
-
-def _minilm() -> Path:
-    from benchmarks.networks import exported  # it needs PyTorch, which another file does not
-
-    return exported("minilm") / "model.onnx"

@@ -69,8 +69,9 @@ def main() -> None:
     answers = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # what a runtime prints must not mix with the answers
     server = Server()
-    while sys.stdin.buffer.peek(1):
-        method, arguments = pickle.load(sys.stdin.buffer)
+    requests = os.fdopen(0, "rb")
+    while requests.peek(1):
+        method, arguments = pickle.load(requests)
         answer: tuple[str | None, Any]
         try:
             answer = None, getattr(server, method)(*arguments)

@@ -101,7 +101,7 @@ class Pulses:
     def whole_runs(self, inputs: Arrays) -> int:
         """The runs that take no frame from past the end of the inputs."""
         return min(
-            inputs[tensor.name].shape[axis] // _frames_of(tensor, axis)
+            int(inputs[tensor.name].shape[axis]) // _frames_of(tensor, axis)
             for tensor, axis in zip(self.graph.inputs, self.input_axes, strict=True)
             if axis >= 0
         )

@@ -1,9 +1,10 @@
 import numpy as np
 import pytest
 
+import nnefkit
 from support import floats
 
-from ..tract_support import assert_gives, assert_like_tract, assert_refused
+from ..tract_support import assert_gives, assert_like_tract, assert_refused, tract_model
 
 
 def sdpa(more="", causal="false", dtype="f32"):
@@ -115,8 +116,10 @@ def test_refusals(body, heads, message):
 
 @pytest.mark.parametrize("causal", ["true", "false"])
 def test_scores_too_large_for_memory_are_refused(causal):
-    x = np.zeros((1, 1_000_000, 1), "f2")
-    assert_refused(sdpa(causal=causal, dtype="f16"), "the run needs", q=x, k=x, v=x)
+    """Only the reference kernel holds them all at once."""
+    inputs = dict.fromkeys("qkv", np.zeros((1, 1_000_000, 1), "f4"))
+    with pytest.raises(nnefkit.Error, match="the run needs"):
+        tract_model(sdpa(causal=causal), inputs).run(inputs, reference=True)
 
 
 def test_attention_without_heads():

@@ -37,7 +37,8 @@ class Mask:
         if self.kind == "positions":
             return np.array(positions.reshape(shape) + int(self.items[0]), self.items.dtype)
         holds: Array = _RELATIONS[self.kind](positions[:, None], positions)
-        return np.where(holds, self.items[0], self.items[1]).reshape(shape)
+        mask: Array = np.where(holds, self.items[0], self.items[1])
+        return mask.reshape(shape)
 
     def expression(self, shape: Shape, dialect: Dialect) -> str | None:
         """Text that computes the tensor for a symbolic shape, if the dialect has the means."""

@@ -61,8 +61,8 @@ class TractReader(Reader):
         if _depth(statement.value) > DEEPEST_BRACKETS:
             yield Incompatibility("tract takes very long to parse brackets this deep", statement)
         for node in syntax.walk(statement.value):
-            if reason := _UNEVALUATED.get(type(node)) or self._expression(node, owner):
-                yield Incompatibility(reason, node)
+            if cause := _UNEVALUATED.get(type(node)) or self._expression(node, owner):
+                yield Incompatibility(cause, node)
 
     def to_fragment(self, fragment: syntax.Fragment) -> Iterator[Incompatibility]:
         name = fragment.name.name

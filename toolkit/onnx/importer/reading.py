@@ -1,8 +1,9 @@
 """Parses an ONNX file, and reads its tensors."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sized
 from math import prod
+from typing import Any
 
 import numpy as np
 import onnx
@@ -139,4 +140,20 @@ def _parsed(blob: Blob) -> onnx.ModelProto:
         if not re.match(ONNX_START, blob.head(8)):
             refuse_foreign(blob.head(64), blob.name)
         raise Error("this is not a whole ONNX model: the file is truncated or corrupt", "invalid")
+    require(_has_valid_names(model), "the file is corrupt: a name in it is not UTF-8", "encoding")
     return model
+
+
+def _has_valid_names(message: Any) -> bool:
+    """protobuf hands over a string that it cannot decode as bytes."""
+    if isinstance(message, TensorProto):  # listing its fields would copy its data
+        return isinstance(message.name, str) and all(map(_has_valid_names, message.external_data))
+    for field, value in message.ListFields():
+        if field.type == field.TYPE_MESSAGE:
+            if not all(map(_has_valid_names, value if isinstance(value, Sized) else [value])):
+                return False
+        elif field.type == field.TYPE_STRING and field.name != "doc_string":
+            texts = [value] if isinstance(value, str | bytes) else value
+            if bytes in map(type, texts):
+                return False
+    return True
