@@ -14,7 +14,11 @@ BENCHMARKS = (
     *("onnx_import", "quantization", "loading", "streaming", "scaling", "review", "lsp"),
 )
 ON_TWO_CORES = ("threads",)
-_UNITS = {"s": (("s", 1), ("ms", 1e-3), ("µs", 1e-6)), "B": (("MB", 1e6), ("kB", 1e3), ("B", 1))}
+_UNITS = {
+    "s": (("s", 1), ("ms", 1e-3), ("µs", 1e-6)),
+    "B": (("MB", 1e6), ("kB", 1e3), ("B", 1)),
+    "share": (("%", 1e-2),),
+}
 
 
 @click.command(epilog=f"Benchmarks: {', '.join(BENCHMARKS)}.")

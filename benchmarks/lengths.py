@@ -10,7 +10,7 @@ import numpy as np
 import nnefkit
 from benchmarks.layers import dilated_stack
 from benchmarks.measuring import CACHE, Comparison, Sample, in_turns, python
-from benchmarks.models import TOLERANCE, in_tract, supplied
+from benchmarks.models import TOLERANCE, in_tract, smollm2_step
 from benchmarks.sketch import Sketch
 from nnefkit.nnef.facts import Array
 
@@ -31,7 +31,7 @@ fragment rotary(x: tensor<scalar>, angles: tensor<scalar>) -> (y: tensor<scalar>
 
 
 def measure() -> Iterator[Comparison]:
-    if network := supplied("smollm2-step"):
+    if network := smollm2_step():
         yield _tokens("SmolLM2-135M", network.path, network.inputs())
     else:
         net, caches = _decoder()

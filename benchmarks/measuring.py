@@ -28,7 +28,7 @@ print(status, time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CH
 
 @frozen
 class Sample:
-    """Repeated readings, in seconds (`unit` "s") or bytes ("B")."""
+    """Repeated readings, in seconds (`unit` "s"), in bytes ("B"), or relative errors ("share")."""
 
     readings: Sequence[float]
     unit: str = "s"

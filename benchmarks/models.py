@@ -1,7 +1,6 @@
 """Where the benchmarks get their models.
 
-A folder or link `.bench_cache/models/NAME` supplies one that is exported already. It holds `model`
-or `model.nnef.tgz`, `inputs.npz`, `expected.npz` and, if there is one, `model.onnx`.
+Some come from the corpus beside the checkout. Without it, layers with random weights stand in.
 """
 
 import subprocess
@@ -18,7 +17,8 @@ from benchmarks.measuring import CACHE
 from nnefkit.nnef.facts import Array
 
 TOLERANCE = 1e-3
-_FULL_NAMES = {"whisper": "whisper-tiny-encoder"}
+SHARED = CACHE.parent.parent / "shared"
+CORPUS = SHARED / "corpus"
 
 
 @frozen
@@ -38,18 +38,25 @@ class Network:
             np.testing.assert_allclose(output, expected, TOLERANCE, TOLERANCE, err_msg=contender)
 
 
-def supplied(name: str) -> Network | None:
-    folder = CACHE / "models" / _FULL_NAMES.get(name, name)
-    if not folder.exists():
-        return None
-    path, onnx = folder / "model", folder / "model.onnx"
-    if not path.exists():
-        path = CACHE / f"{name}-unpacked"
-        if not path.exists():
-            nnefkit.load(folder / "model.nnef.tgz").save(path)
+def from_corpus(case: str) -> Network | None:
+    return _in_folder(CORPUS / case) if CORPUS.is_dir() else None
+
+
+def smollm2_step() -> Network | None:
+    folder, script = CACHE / "smollm2-step", SHARED / "tools" / "export_real.py"
+    if not (folder / "model").exists():
+        if not script.exists():
+            return None
+        command = [sys.executable, str(script), folder.name, "--out", str(CACHE)]
+        subprocess.run(command, check=True, stdout=sys.stderr)
+        nnefkit.load(folder / "model.nnef.tgz").save(folder / "model")
+    return _in_folder(folder)
+
+
+def _in_folder(folder: Path) -> Network:
     arrays = np.load(folder / "expected.npz")
-    expected = [arrays[output] for output in nnefkit.load(path).outputs]
-    return Network(path, folder / "inputs.npz", expected, onnx if onnx.exists() else None)
+    expected = [arrays[output] for output in nnefkit.load(folder / "model").outputs]
+    return Network(folder / "model", folder / "inputs.npz", expected)
 
 
 def exported(name: str) -> Path:
@@ -62,8 +69,6 @@ def exported(name: str) -> Path:
 
 
 def pretrained(name: str) -> Network:
-    if network := supplied(name):
-        return network
     folder = exported(name)
     expected = [np.load(folder / "expected.npy")]
     return Network(folder / "nnef", folder / "inputs.npz", expected, folder / "model.onnx")

@@ -6,7 +6,7 @@ import numpy as np
 
 import nnefkit
 from benchmarks.measuring import CACHE, Comparison, in_turns
-from benchmarks.models import TOLERANCE, in_tract, supplied
+from benchmarks.models import TOLERANCE, from_corpus, in_tract
 from benchmarks.sketch import Sketch
 from benchmarks.streaming import encoder, encoder_inputs
 from nnefkit.nnef.facts import Array
@@ -31,12 +31,12 @@ fragment rows(x: tensor<scalar>) -> (y: tensor<scalar>)
 
 
 def measure() -> Iterator[Comparison]:
-    if network := supplied("denoiser"):
+    if network := from_corpus("denoiser"):
         yield _push("DeepFilterNet 3", nnefkit.load(network.path), network.inputs(), 2)
     else:
         net = _denoiser()
         yield _push("a denoiser's layers", net.model(), net.inputs, 2)
-    if network := supplied("deep-filter-front-end"):
+    if network := from_corpus("streaming/deep-filter-front-end"):
         yield _push("a tiny encoder", nnefkit.load(network.path), network.inputs(), 1.5)
     else:
         yield _push("a tiny encoder", encoder(), encoder_inputs(), 1.5)

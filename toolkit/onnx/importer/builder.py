@@ -242,7 +242,9 @@ class GraphBuilder(Builder):
             if tensor in sources:
                 options.append(f"--constant {tensor.name}=VALUE")
             elif symbols & dims.symbols_in(tensor.fact.shape):
-                shape = ",".join(str(n) if isinstance(n, int) else "N" for n in tensor.fact.shape)
+                shape = ",".join(
+                    str(n) if isinstance(n, int) else f"<{n}>" for n in tensor.fact.shape
+                )
                 options.append(f"--shape {tensor.name}={shape}")
         if not options:
             return "it depends on values that only a run computes"
