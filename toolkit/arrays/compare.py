@@ -11,6 +11,8 @@ from nnefkit.nnef.facts import Array
 class Verdict:
     agrees: bool
     detail: str
+    largest: float = 0.0
+    """The largest finite difference between floats that agree."""
 
 
 def compare(actual: Array, expected: Array, rtol: float, atol: float) -> Verdict:
@@ -23,13 +25,14 @@ def compare(actual: Array, expected: Array, rtol: float, atol: float) -> Verdict
         with np.errstate(all="ignore"):
             wrong = ~np.isclose(wide, wanted, rtol, atol, equal_nan=True)
             gaps = np.abs(wide - wanted)
-        detail = f"largest difference {gaps.max(initial=0, where=np.isfinite(gaps)):.3g}"
+        largest = float(gaps.max(initial=0, where=np.isfinite(gaps)))
+        detail = f"largest difference {largest:.3g}"
     elif expected.dtype.kind in ("fiub" if actual.dtype.kind in "iub" else actual.dtype.kind):
-        wrong, detail = actual != expected, "compared exactly"
+        wrong, largest, detail = actual != expected, 0.0, "compared exactly"
     else:
         return Verdict(False, f"the items are {actual.dtype}, but {expected.dtype} was expected")
     if not wrong.any():
-        return Verdict(True, detail)
+        return Verdict(True, detail, largest)
     first = np.unravel_index(np.argmax(wrong), actual.shape)
     count = f"{np.count_nonzero(wrong):,} of {actual.size:,} values differ"
     example = f"at {dims.show(map(int, first))} is {actual[first]!s}, not {expected[first]!s}"

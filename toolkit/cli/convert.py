@@ -69,7 +69,7 @@ class _Command(click.Command):
     "--inputs", metavar="X.npz...", multiple=True, help="Sample inputs.  [default: random ones]"
 )
 @click.option("--seed", type=click.IntRange(min=0), default=0, help="The seed for what is random.")
-@click.option("--rtol", type=TOLERANCE, help="For --verify.  [default: 1e-4; 2e-2 in float16]")
+@click.option("--rtol", type=TOLERANCE, help="For --verify.  [default: 1e-3; 2e-2 in float16]")
 @click.option("--atol", type=TOLERANCE, help="For --verify.  [default: rtol * median magnitude]")
 @model_options
 def command(
@@ -159,6 +159,8 @@ def command(
         _print_state(stateful, model, expose_state)
     if quantized:
         print_report(quantized)
+        if verify:
+            print()
     if pulse and symbol:
         # Neither an ONNX file nor exposed state leaves the symbol to be bound.
         is_final = expose_state or is_onnx(target)
@@ -196,9 +198,10 @@ def _sample(model: Model, path: str) -> dict[str, Array]:
 def _print_verified(verified: "Verification", engine: str, inputs: tuple[str, ...]) -> None:
     for warning in verified.unchecked:
         print(warning)
-    for name, verdict in verified.verdicts:
-        print(printable(f"{name} matches: {verdict.detail}"))
-    samples = ", ".join(inputs) or "random inputs"
+    for name in dict(verified.verdicts):
+        verdicts = (verdict for output, verdict in verified.verdicts if output == name)
+        print(printable(f"{name} matches: {max(verdicts, key=lambda v: v.largest).detail}"))
+    samples = f"{len(inputs)} files of inputs" if inputs[1:] else (*inputs, "random inputs")[0]
     if not verified.unchecked:
         print(printable(f"Verified in {engine}, on {samples}."))
     elif verified.verdicts:
