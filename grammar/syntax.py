@@ -356,3 +356,8 @@ def names_in(root: Syntax) -> list[Name]:
 
 def callees_in(root: Syntax) -> list[str]:
     return [node.callee.name for node in walk(root) if isinstance(node, Call)]
+
+
+def plain_name(name: str) -> str:
+    """The name with `_` for each character that the specification's identifiers lack."""
+    return re.sub(r"\A(?=[0-9]|\Z)|[^A-Za-z0-9_]", "_", name)

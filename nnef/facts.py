@@ -16,7 +16,9 @@ from nnefkit.nnef.dims import Dim, Shape, Symbolic, Symbols
 Array = NDArray[Any]
 DType = np.dtype[Any]
 
+FLOAT16: DType = np.dtype(np.float16)
 FLOAT32: DType = np.dtype(np.float32)
+FLOAT64: DType = np.dtype(np.float64)
 INT32: DType = np.dtype(np.int32)
 INT64: DType = np.dtype(np.int64)
 BOOL: DType = np.dtype(np.bool_)

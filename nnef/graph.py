@@ -13,7 +13,7 @@ from nnefkit.nnef.assertions import Assertion
 from nnefkit.nnef.dialect import Dialect
 from nnefkit.nnef.facts import Fact
 from nnefkit.nnef.library import Library
-from nnefkit.nnef.operation import Nested, Operation
+from nnefkit.nnef.operation import Measure, Nested, Operation
 from nnefkit.nnef.values import Tensor
 
 Operand = Tensor | list[Tensor] | None
@@ -75,6 +75,12 @@ class Node:
     @property
     def output(self) -> Tensor:
         return self.outputs[0]
+
+    def symbols(self) -> set[str]:
+        """The symbols in its attributes, and among the known items of its operands."""
+        values = (tensor.fact.value for tensor in self.inputs)
+        items = [x for v in values if v is not None and v.dtype == object for x in v.flat]
+        return self.op.symbols() | dims.symbols_in(items)
 
 
 @define(eq=False, slots=False)
@@ -163,6 +169,23 @@ def map_operands(function: Callable[[Any], Any], operands: Iterable[Any]) -> tup
 
 def as_results(results: Any) -> Sequence[Any]:
     return results if isinstance(results, tuple | list) else (results,)
+
+
+def has_state(graph: Graph) -> bool:
+    """Whether a run depends on the runs before it."""
+    return any(node.op.carries_state() for node in needed_nodes(graph.nodes, graph.outputs))
+
+
+def live_nodes(nodes: Sequence[Node], wanted: Iterable[Tensor]) -> list[Node]:
+    """As `needed_nodes`, without updates, and without a `Measure` whose symbol nothing mentions."""
+    live, symbols, kept = set(wanted), set[str](), []
+    for node in reversed(nodes):
+        is_mentioned = isinstance(node.op, Measure) and node.op.symbol in symbols
+        if is_mentioned or not live.isdisjoint(node.outputs):
+            live.update(node.inputs)
+            symbols |= node.symbols()
+            kept.append(node)
+    return kept[::-1]
 
 
 def needed_nodes(nodes: Sequence[Node], wanted: Iterable[Tensor]) -> list[Node]:

@@ -77,6 +77,10 @@ class Operation:
         """The cost of one run. None stands for that of the expansion, or for 0 without one."""
         return None
 
+    def carries_state(self) -> bool:
+        """Whether, with these attributes, its results depend on earlier runs."""
+        return self.assigns
+
     def indexed_axis(self) -> int | None:
         """The axis of the first operand along which the second operand's items are indices."""
         return None
@@ -104,6 +108,9 @@ class Stateful(Operation, Generic[Carry]):
     """An operation that carries a value from one run to the next. The runner holds that value."""
 
     is_pure = False
+
+    def carries_state(self) -> bool:
+        return True
 
     def start(self, *args: Any, **kwargs: Any) -> Carry:
         """The carry before the first run, from that run's operands."""

@@ -11,11 +11,12 @@ from attrs import define
 
 from nnefkit.grammar.errors import Error
 from nnefkit.grammar.limits import current_limits, past_limit
+from nnefkit.grammar.parser import GRAPH_FILE
 from nnefkit.grammar.source import Source
 from nnefkit.grammar.syntax import unquote
 from nnefkit.nnef.blobs import Blob, LinkBlob
 
-GRAPH = "graph.nnef"
+GRAPH = GRAPH_FILE
 QUANT = "graph.quant"
 DIALECT_FILE = "graph.dialect"
 """Names the dialect of a model whose text would otherwise be read in the other one."""

@@ -89,8 +89,8 @@ class Weight:
         return self.item_type in (QUANTIZED_UNSIGNED, QUANTIZED_SIGNED)
 
     @staticmethod
-    def of(array: Array, name: str = "<array>") -> "Weight":
-        return Weight.open(Blob(name, encode(array)))
+    def of(array: Array, name: str = "<array>", quantized: bool = False) -> "Weight":
+        return Weight.open(Blob(name, encode(array, quantized)))
 
     @staticmethod
     def open(blob: Blob) -> "Weight":

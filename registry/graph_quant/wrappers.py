@@ -42,6 +42,9 @@ class Quantized(Operation):
     def assigns(self) -> bool:  # type: ignore[override]
         return self.op.assigns
 
+    def carries_state(self) -> bool:
+        return self.op.carries_state()
+
     def symbols(self) -> set[str]:
         return self.op.symbols()
 

@@ -149,6 +149,9 @@ class GruSeq(Primitive, Stateful[Array]):
         steps = time if self.emit_y else 0
         return x.with_shape((batch, steps, self.hidden)), x.with_shape((batch, 1, self.hidden))
 
+    def carries_state(self) -> bool:
+        return not self.reset_every_turn
+
     def carried(self, operands: Sequence[Fact], results: Sequence[Fact]) -> Sequence[Fact]:
         return () if self.reset_every_turn else results[1:]
 

@@ -11,7 +11,7 @@ from nnefkit.grammar.suggestions import misspelt
 from nnefkit.nnef import dims
 from nnefkit.nnef.dims import Dim
 from nnefkit.nnef.facts import Array, Fact, require_axes, require_room, shapes_differ
-from nnefkit.nnef.graph import Graph, Operand
+from nnefkit.nnef.graph import Graph, Operand, has_state
 from nnefkit.nnef.library import Call
 from nnefkit.nnef.operation import Nested, Operation, RunBody
 from nnefkit.nnef.signatures import Parameter, Signature, Type
@@ -175,6 +175,10 @@ class Scan(Primitive, Nested[Position]):
                 not dims.differ(count, counts[0]), f"its inputs take {counts[0]} and {count} steps"
             )
         return counts[0]
+
+    def carries_state(self) -> bool:
+        keeps = not self.reset_every_turn and any(isinstance(port, State) for port in self.ports)
+        return keeps or self.skip > 0 or has_state(self.body)
 
     def carried(self, operands: Sequence[Fact], results: Sequence[Fact]) -> Sequence[Fact]:
         states = [f for f, p in zip(operands, self.ports, strict=True) if isinstance(p, State)]

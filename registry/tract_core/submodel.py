@@ -8,7 +8,7 @@ from nnefkit.grammar.errors import Error
 from nnefkit.nnef import dims
 from nnefkit.nnef.dims import Dim, Symbolic
 from nnefkit.nnef.facts import Array, Fact, shapes_differ
-from nnefkit.nnef.graph import Graph, Operand
+from nnefkit.nnef.graph import Graph, Operand, has_state
 from nnefkit.nnef.library import Call
 from nnefkit.nnef.operation import Nested, Operation, RunBody
 from nnefkit.nnef.rewriting.symbols import bind
@@ -61,6 +61,9 @@ class Submodel(Primitive, Nested[None]):
                 raise Error(f"{message}, but gets {given}", "shape")
         facts = [tensor.fact for tensor in self.body.outputs]
         return [fact.with_shape(map(_as_seen_outside, fact.shape)) for fact in facts]
+
+    def carries_state(self) -> bool:
+        return has_state(self.body)
 
     def start(self, input: list[Array]) -> None:
         return None

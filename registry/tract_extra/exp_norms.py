@@ -38,6 +38,9 @@ class ExpNorm(Primitive, Stateful[RunningMean]):
             raise Error(message, "shape")
         return input
 
+    def carries_state(self) -> bool:
+        return not self.stateless or self.skip > 0
+
     def carried(self, operands: Sequence[Fact], results: Sequence[Fact]) -> Sequence[Fact]:
         return () if self.stateless else operands[1:]
 

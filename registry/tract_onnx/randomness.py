@@ -42,6 +42,10 @@ class Random(Primitive, Stateful[int]):
         require(second >= least, f"the second parameter cannot be below {least}", "argument")
         return fact
 
+    def carries_state(self) -> bool:
+        """A generator does not count, since no runtime shares it with another."""
+        return False
+
     def start(self) -> int:
         return 0
 

@@ -44,6 +44,9 @@ class Delay(Primitive, Stateful[Array]):
         require(min(self.delay, self.overlap) >= 0, "'delay' and 'overlap' cannot be negative")
         return input.with_extent(self.axis, input.shape[self.axis] + self.overlap)
 
+    def carries_state(self) -> bool:
+        return self.delay + self.overlap > 0
+
     def carried(self, operands: Sequence[Fact], results: Sequence[Fact]) -> Sequence[Fact]:
         return [operands[0].with_extent(self.axis, self.delay + self.overlap)]
 

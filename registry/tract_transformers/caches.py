@@ -176,8 +176,10 @@ class CachedAttention(Primitive, Stateful[Memory]):
         return check_attention(q, k, v)
 
     def carried(self, operands: Sequence[Fact], results: Sequence[Fact]) -> Sequence[Fact]:
-        tokens = getattr(self, "window", dims.UNKNOWN)
-        return [fact.with_extent(TOKEN_AXIS, tokens) for fact in operands[1:]]
+        return [fact.with_extent(TOKEN_AXIS, self.most_tokens()) for fact in operands[1:]]
+
+    def most_tokens(self) -> dims.Dim:
+        return dims.UNKNOWN
 
     def start(self, q: Array, k: Array, v: Array) -> Memory:
         return Memory(*(_emptied(array, TOKEN_AXIS).astype(FLOAT32) for array in (k, v)))
@@ -192,6 +194,9 @@ class WindowKvSdpa(CachedAttention):
 
     parameter_order = ("q", "k", "v", "axis", "window", "scale")
     window: int
+
+    def most_tokens(self) -> int:
+        return self.window
 
     def infer(self, q: Fact, k: Fact, v: Fact) -> Fact:
         require(self.window > 0, "'window' must be positive", "argument")

@@ -8,7 +8,7 @@ import pytest
 
 import nnefkit
 from nnefkit.nnef import dims
-from nnefkit.state import has_state
+from nnefkit.nnef.graph import has_state
 from support import KHRONOS, TRACT, assert_same, floats, invoke, model_of, seeds
 
 from ..registry.tract_core import test_scan

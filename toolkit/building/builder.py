@@ -13,12 +13,7 @@ from nnefkit.building.evaluator import LineEvaluator
 from nnefkit.building.handles import Handle
 from nnefkit.editing.extents import read_extent
 from nnefkit.editing.names import checked_name
-from nnefkit.editing.python_values import (
-    CallWriter,
-    as_array,
-    external_call,
-    variable_statement,
-)
+from nnefkit.editing.python_values import CallWriter, as_array, external_call, variable_statement
 from nnefkit.grammar.errors import Error, Note, require
 from nnefkit.grammar.limits import deep_recursion
 from nnefkit.model import Model, open_files

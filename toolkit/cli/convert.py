@@ -21,6 +21,7 @@ from nnefkit.grammar.errors import Error, printable
 from nnefkit.interpreter.inputs import checked_inputs
 from nnefkit.model import Model
 from nnefkit.nnef.facts import Array
+from nnefkit.nnef.graph import has_state
 from nnefkit.nnef.rewriting import Outcome
 from nnefkit.onnx.paths import is_onnx
 from nnefkit.rewrites.by_name import NAMES
@@ -170,8 +171,6 @@ def command(
 
 
 def _print_state(stateful: Model, written: Model, is_exposed: bool) -> None:
-    from nnefkit.state import has_state
-
     states = list(written.inputs.items())[len(stateful.inputs) :]
     nexts = list(written.outputs)[len(stateful.outputs) :]
     for (name, fact), output in zip(states, nexts, strict=True):

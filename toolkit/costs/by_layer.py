@@ -2,7 +2,7 @@
 
 from attrs import define
 
-from nnefkit.costs.counts import MultiplyAdds, variables_in
+from nnefkit.costs.counts import MultiplyAdds, tensor_files_of
 from nnefkit.layers import layer_name, layers_of_graph
 from nnefkit.nnef.dims import Dim
 from nnefkit.nnef.graph import Graph
@@ -44,7 +44,7 @@ def _add_layers(graph: Graph, folder: str, rows: dict[str, LayerCosts], seen: se
             continue
         row = rows.setdefault(folder + (names[node] or NO_LAYER), LayerCosts())
         row.multiply_adds += counter.of_node(node)
-        for path, (items, size) in variables_in([node], folder).items():
+        for path, (items, size) in tensor_files_of([node], folder).items():
             if path not in seen:
                 seen.add(path)
                 row.parameters, row.bytes = row.parameters + items, row.bytes + size

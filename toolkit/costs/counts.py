@@ -30,15 +30,15 @@ def costs(graph: Graph) -> Costs:
 
 def parameters(graph: Graph) -> int:
     """The items of all variables. Those that share a label count once."""
-    return sum(items for items, _ in variables_in(graph.nodes).values())
+    return sum(items for items, _ in tensor_files_of(graph.nodes).values())
 
 
 def weight_bytes(graph: Graph) -> int:
     """The bytes of all variables, as their files hold them, or else as they are declared."""
-    return sum(size for _, size in variables_in(graph.nodes).values())
+    return sum(size for _, size in tensor_files_of(graph.nodes).values())
 
 
-def variables_in(nodes: Sequence[Node], folder: str = "") -> dict[str, tuple[int, int]]:
+def tensor_files_of(nodes: Sequence[Node], folder: str = "") -> dict[str, tuple[int, int]]:
     """The items and the bytes of each tensor file that some nodes and their bodies read."""
     found = {}
     for node in nodes:
@@ -50,7 +50,7 @@ def variables_in(nodes: Sequence[Node], folder: str = "") -> dict[str, tuple[int
             found[folder + label_path(op.label)] = items, size
         elif isinstance(op, Nested):
             inner = folder if op.folder is None else f"{folder}{op.folder}/"
-            found |= variables_in(op.body.nodes, inner)
+            found |= tensor_files_of(op.body.nodes, inner)
     return found
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 from functools import cached_property
 
-from nnefkit.costs.counts import MultiplyAdds, variables_in
+from nnefkit.costs.counts import MultiplyAdds, tensor_files_of
 from nnefkit.draw.calls import Insides, edge_label
 from nnefkit.draw.folding import fitted, folded
 from nnefkit.draw.formats import Arrow, Box, Picture, first_few, fits_mermaid
@@ -135,7 +135,7 @@ class Drawing:
         seen, counter = set[str](), MultiplyAdds(self.side.elaboration.graph.library)
         for index, nodes in enumerate(self._nodes):
             if item := items.get(self.hosts[index]):
-                files = variables_in(nodes)
+                files = tensor_files_of(nodes)
                 item.parameters += sum(files[path][0] for path in files if path not in seen)
                 item.multiply_adds += counter.total(nodes)
                 seen.update(files)

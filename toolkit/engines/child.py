@@ -7,7 +7,6 @@ nothing of nnefkit, so that it starts quickly and owes nothing to the code that 
 import os
 import pickle
 import signal
-import sys
 from importlib import import_module
 from typing import Any
 

@@ -7,9 +7,10 @@ from attrs import frozen
 
 from nnefkit.nnef import dims
 from nnefkit.nnef.facts import FLOAT32, Array
+from nnefkit.nnef.files.tensor_file import Weight
 from nnefkit.nnef.graph import Graph, Node
 from nnefkit.nnef.values import Tensor
-from nnefkit.quantization.retyper import Retyper, tensor_file
+from nnefkit.quantization.retyper import Retyper
 from nnefkit.quantization.weights import Use, find_uses
 from nnefkit.quantization.wiring import Wiring
 from nnefkit.registry.standard.convolution import Conv, Deconv
@@ -86,7 +87,7 @@ class _Folder(Retyper[_Plan]):
             weights = self.plan.wiring.value(use.weights)
             assert weights is not None and use.channel is not None
             scaled = (weights * along(fold.gain, use.channel, weights.ndim)).astype(FLOAT32)
-            return self.stored(node, tensor_file(use.source.as_root(scaled)))
+            return self.stored(node, Weight.of(use.source.as_root(scaled)))
         if fold := self.plan.by_norm.get(node):
             layer = fold.use.node
             self.origin = layer.origin

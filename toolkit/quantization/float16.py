@@ -6,11 +6,12 @@ from typing import Any
 
 from attrs import evolve, frozen
 
-from nnefkit.nnef.facts import FLOAT32, DType, Fact
+from nnefkit.nnef.facts import FLOAT16, FLOAT32, DType, Fact
+from nnefkit.nnef.files.tensor_file import Weight
 from nnefkit.nnef.graph import Node, map_operands
 from nnefkit.nnef.values import Tensor
-from nnefkit.quantization.float16_range import FLOAT16, in_float16, passes_on
-from nnefkit.quantization.retyper import Retyper, tensor_file
+from nnefkit.quantization.float16_range import in_float16, passes_on
+from nnefkit.quantization.retyper import Retyper
 from nnefkit.quantization.wiring import Wiring, is_constant
 from nnefkit.registry import emit
 from nnefkit.registry.tract_core.scan import Scan, State
@@ -69,7 +70,7 @@ class Float16Retyper(Retyper[Float16Plan]):
         if len(node.outputs) == 1 and node.output in self.plan.weights:
             items = self.plan.wiring.value(node.output)
             if items is not None:
-                return [self.stored(node, tensor_file(items.astype(FLOAT16)))]
+                return [self.stored(node, Weight.of(items.astype(FLOAT16)))]
         if isinstance(node.op, Scan):
             return self._scan(node, node.op)
         if node in self.plan.nodes:

@@ -13,7 +13,7 @@ from nnefkit.arrays.statistics import distance
 from nnefkit.grammar.errors import Error
 from nnefkit.nnef import dims
 from nnefkit.nnef.builder import expansion_of
-from nnefkit.nnef.facts import FLOAT32, Array, DType
+from nnefkit.nnef.facts import FLOAT16, FLOAT32, Array
 from nnefkit.nnef.graph import Node
 from nnefkit.nnef.operation import Literal, Operation, Stateful
 from nnefkit.nnef.values import Tensor
@@ -34,7 +34,6 @@ from nnefkit.registry.tract_pulse.delay import Delay
 from nnefkit.registry.tract_pulse.padding import Mask, PulsePad
 from nnefkit.registry.tract_transformers.attention import Sdpa
 
-FLOAT16: DType = np.dtype(np.float16)
 LARGEST = float(np.finfo(FLOAT16).max)
 SMALLEST_NORMAL = float(np.finfo(FLOAT16).smallest_normal)
 TOLERANCE = 0.01

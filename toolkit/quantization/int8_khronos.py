@@ -3,11 +3,12 @@
 from functools import partial
 from typing import Any
 
+from nnefkit.nnef.files.tensor_file import Weight
 from nnefkit.nnef.graph import Node, map_operands
 from nnefkit.nnef.library import QuantEntry
 from nnefkit.nnef.values import Tensor
 from nnefkit.quantization.int8 import Codes, Int8Plan
-from nnefkit.quantization.retyper import Retyper, tensor_file
+from nnefkit.quantization.retyper import Retyper
 from nnefkit.registry.graph_quant.wrappers import Quantized
 from nnefkit.registry.standard.quantization import ZeroPointLinearQuantize
 from nnefkit.registry.standard.sources import Copy
@@ -48,7 +49,7 @@ class KhronosInt8Retyper(Retyper[Int8Plan]):
         return results
 
     def _weights(self, node: Node, codes: Codes) -> Tensor:
-        file = tensor_file(codes.items, quantized=True)
+        file = Weight.of(codes.items, quantized=True)
         variable = self.stored(node, file, generic="scalar", holds_codes=True)
         scales = codes.scales
         while scales.ndim and scales.shape[-1] == 1:  # NNEF broadcasts from the left

@@ -11,10 +11,11 @@ import numpy as np
 
 from nnefkit.nnef import dims
 from nnefkit.nnef.facts import FLOAT32, INT32, Array, Fact, Quantization
+from nnefkit.nnef.files.tensor_file import Weight
 from nnefkit.nnef.graph import Node, map_operands
 from nnefkit.nnef.values import Tensor
 from nnefkit.quantization.int8 import Int8Plan, constant_bias
-from nnefkit.quantization.retyper import Retyper, tensor_file
+from nnefkit.quantization.retyper import Retyper
 from nnefkit.quantization.weights import Use
 from nnefkit.registry import emit
 from nnefkit.registry.standard.activations import Relu
@@ -45,7 +46,7 @@ class TractInt8Retyper(Retyper[Int8Plan]):
     def _results(self, node: Node) -> Tensor | tuple[Tensor, ...]:
         if len(node.outputs) == 1 and node.output in self.plan.codes:
             codes = self.plan.codes[node.output].items
-            return self.stored(node, tensor_file(codes), generic="integer")
+            return self.stored(node, Weight.of(codes), generic="integer")
         if node in self._fused:
             return self.apply(Copy(), *self.operands(node))
         use = self.plan.uses.get(node)
@@ -119,7 +120,7 @@ class TractInt8Retyper(Retyper[Int8Plan]):
         assert use.subscripts
         own, other = use.subscripts.inputs[use.index], use.subscripts.inputs[1 - use.index]
         channel = "" if use.channel is None else own[use.channel]
-        terms = [own, other, *(channel * tensor.fact.rank for tensor in parameters)]
+        terms = [own, other, *(channel if tensor.fact.rank else "" for tensor in parameters)]
         expr = f"{','.join(terms)}->{use.subscripts.output}"
         op = QuantizedEinsum(expr=expr, acc="i32", output=full_type_name(like))
         return self.apply(op, inputs, *parameters)

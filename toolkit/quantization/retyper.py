@@ -5,9 +5,9 @@ from typing import Any, Generic, Self, TypeVar
 
 from nnefkit.grammar.limits import building_trees
 from nnefkit.nnef.blobs import Blob
-from nnefkit.nnef.facts import Array, Fact
+from nnefkit.nnef.facts import Fact
 from nnefkit.nnef.files import label_path
-from nnefkit.nnef.files.tensor_file import Weight, encode
+from nnefkit.nnef.files.tensor_file import Weight
 from nnefkit.nnef.graph import Graph, Node
 from nnefkit.nnef.rewriting.copier import Copier
 from nnefkit.nnef.values import Tensor
@@ -15,10 +15,6 @@ from nnefkit.registry.standard.sources import Variable
 from nnefkit.registry.tract_core.scan import Scan, body_fact
 
 Plan = TypeVar("Plan")
-
-
-def tensor_file(items: Array, quantized: bool = False) -> Weight:
-    return Weight.open(Blob("<array>", encode(items, quantized)))
 
 
 class Retyper(Copier, Generic[Plan]):

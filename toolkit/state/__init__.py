@@ -9,7 +9,7 @@ from nnefkit.conversion.tract import with_inputs_in_order
 from nnefkit.nnef.deserializer.model import elaborate
 from nnefkit.nnef.dialect import TRACT
 from nnefkit.nnef.dumper.write_back import write
-from nnefkit.nnef.graph import Graph
+from nnefkit.nnef.graph import Graph, has_state
 from nnefkit.nnef.operation import Operation, Stateful
 from nnefkit.nnef.rewriting.symbols import bind
 from nnefkit.nnef.text_model import TextModel
@@ -19,14 +19,12 @@ from nnefkit.registry.graph_quant.wrappers import Quantized
 from nnefkit.registry.tract_core.retyping import with_types_kept
 from nnefkit.registry.tract_core.submodel import Submodel
 from nnefkit.state import buffers, caches, recurrent
-from nnefkit.state.detection import carries_state as carries_state
-from nnefkit.state.detection import has_state as has_state
 from nnefkit.state.exposer import Exposer, FirstRun, exposing
 
 
 @exposing(Stateful)
 def _unknown(g: Exposer, op: Operation, *operands: Any) -> None:
-    if carries_state(op):
+    if op.carries_state():
         raise g.refusal("it has no expansion into other operations")
 
 
@@ -74,6 +72,6 @@ def _expand(g: Converter, op: Operation, *operands: Any) -> Any:
 
 def _unpacked(graph: Graph) -> Graph:
     """The graph with no state behind an entry of `graph.quant`, in a submodel or in a compound."""
-    if any(isinstance(n.op, Quantized) and carries_state(n.op) for n in graph.own_nodes()):
+    if any(isinstance(n.op, Quantized) and n.op.carries_state() for n in graph.own_nodes()):
         graph = without_entries(graph)
     return _Unpacker(graph, [_inline, _expand], repeat=True).run()

@@ -20,7 +20,6 @@ from nnefkit.registry.tract_core.cells import GruSeq
 from nnefkit.registry.tract_core.scan import Output, Scan, Scanned, State
 from nnefkit.registry.tract_extra.exp_norms import ExpMeanNorm, ExpNorm, ExpUnitNorm
 from nnefkit.rewrites.expand_rnn import Loop, Wires
-from nnefkit.state.detection import carries_state
 from nnefkit.state.exposer import Exposer, exposing, named, selected
 
 
@@ -47,7 +46,7 @@ def _is_live(g: Exposer, skip: int, count: Any) -> Tensor:
 
 @exposing(Scan)
 def scan(g: Exposer, op: Scan, inputs: list[Tensor]) -> Sequence[Tensor] | None:
-    if not carries_state(op):
+    if not op.carries_state():
         return None
     count, shown = op.step_count([tensor.fact for tensor in inputs]), len(op.outputs)
     states: dict[int, Tensor] = {}

@@ -1,6 +1,5 @@
 """Renames whatever two models both have, so that one text can hold them."""
 
-import re
 from collections.abc import Iterator, Mapping
 
 from attrs import evolve
@@ -11,6 +10,7 @@ from nnefkit.editing.draft import Draft
 from nnefkit.grammar import syntax
 from nnefkit.grammar.edits import Edit, apply_edits, removal
 from nnefkit.grammar.literals import spell_string
+from nnefkit.grammar.syntax import plain_name
 from nnefkit.nnef.blobs import Blob
 from nnefkit.nnef.builder import Names
 from nnefkit.nnef.deserializer.model import elaborate
@@ -41,7 +41,7 @@ def tensors(
     wanted = {n.name for n in graphs[1].inputs} - inputs | {n.name for n in graphs[1].outputs}
     giving_way = ours & wanted - shown | ours & symbols
     renames = [
-        {name: names.fresh(_plain(name)) for name in sorted(clashing)}
+        {name: names.fresh(plain_name(name)) for name in sorted(clashing)}
         for clashing in (giving_way, theirs & (ours - giving_way | symbols))
     ]
     for draft, new_names in zip(drafts, renames, strict=True):
@@ -127,7 +127,7 @@ def labels(first: TextModel, second: TextModel) -> TextModel:
         second = write(second, graph, graph, lambda s: s.start not in starts, comments=True)
         graph = elaborate(second).graph
     used = [*taken, *map(loose_name, second.files.blobs)]
-    folder = Names(path.partition("/")[0] for path in used).fresh(_plain(graph.name).lower())
+    folder = Names(path.partition("/")[0] for path in used).fresh(plain_name(graph.name).lower())
     moved = {label for _, label, _ in clashing(second, graph)}
     edits = {
         Edit(
@@ -156,7 +156,3 @@ def _labelled(model: TextModel, graph: Graph) -> Iterator[tuple[Node, str, list[
                 node.op.folder,
                 [p for p in blobs if p.startswith(f"{stem}/") or p in archives],
             )
-
-
-def _plain(name: str) -> str:
-    return re.sub(r"\W|^(?=\d|$)", "_", name, flags=re.ASCII)

@@ -50,7 +50,7 @@ class Reshapes:
             rest = dims.exact_quotient(dims.volume(source), dims.volume(given))
             if not is_computed or rest is None or unknowns.varies(rest):
                 shown = show(map(unknowns.old, source))
-                site.doubt(
+                site.refuse(
                     f"it cannot be told where the changed axis of {shown} goes in {show(old)}"
                 )
             return tuple(given)
@@ -142,7 +142,7 @@ class Reshapes:
             others = [part for i, part in zip(slots, parts, strict=True) if i != taker]
             site.defaults.append(lambda: unknowns.keep(*others))
         shown = show(old[i] for i in slots)
-        site.doubt(
+        site.refuse(
             f"it cannot be told which of {shown} takes the change; write -1 for that one",
             lambda: unknowns.differs(volume) and any(map(unknowns.is_free, parts)),
         )

@@ -66,13 +66,13 @@ class Rules:
             source = inputs[0].fact.shape if inputs else ()
             op = op.changed(shape=self._stretched(site, "shape", source))
         elif isinstance(op, Pool) and not op.is_reverse:
-            self._doubt_window(site, op, inputs[0].fact.shape, g.stem)
+            self._check_window(site, op, inputs[0].fact.shape, g.stem)
         elif isinstance(op, Binary):
-            self._doubt_offset(site, [tensor.fact for tensor in inputs])
-            self._doubt_count(site, inputs)
+            self._check_offset(site, [tensor.fact for tensor in inputs])
+            self._check_count(site, inputs)
         elif isinstance(axis := getattr(op, "axis", None), int) and inputs:
             for name in filter(named.get, _POSITIONS):
-                self._doubt_positions(site, g, named[name], inputs[0].fact.shape[axis])
+                self._check_positions(site, g, named[name], inputs[0].fact.shape[axis])
         node = g.add(op, operands)
         if op.keeps_order and inputs[0] in self._counts:
             self._counts[node.output] = self._counts[inputs[0]]
@@ -125,16 +125,16 @@ class Rules:
         first, last, stride = (_whole_number(tensor.fact) for tensor in (start, end, step))
         if first is not None and first > 1:
             reason = f"nothing tells whether the range starts at {first} because an extent did"
-            site.doubt(reason, lambda: first in self.unknowns.old_extents)
+            site.refuse(reason, lambda: first in self.unknowns.old_extents)
         if first is None or last is None or not stride or (last - first) // stride < 1:
             return [start, end, step]
         count = site.unknown(dims.ceil_divide((last - first) * stride, stride**2))
         if unknowns.old(count) == 1:
             reason = "nothing tells whether this range of one item spans the axis that changes"
-            site.doubt(reason, lambda: unknowns.is_free(count) and 1 in unknowns.old_extents)
+            site.refuse(reason, lambda: unknowns.is_free(count) and 1 in unknowns.old_extents)
         if stride < 0:
             reason = "it cannot be told which end of this falling range moves"
-            site.doubt(reason, lambda: self.unknowns.differs(count))
+            site.refuse(reason, lambda: self.unknowns.differs(count))
         is_float = end.fact.dtype.kind == "f"
 
         def wanted() -> Any:
@@ -173,7 +173,7 @@ class Rules:
                 return extent
             symbol = unknowns.unknown(number)
             reason = f"nothing tells whether the size {number} is fixed or follows the input"
-            site.doubt(reason, lambda: unknowns.is_free(symbol) and unknowns.differs(extent))
+            site.refuse(reason, lambda: unknowns.is_free(symbol) and unknowns.differs(extent))
             return symbol
 
         sizes = tuple(map(size, written, input.fact.shape))
@@ -181,7 +181,7 @@ class Rules:
         site.want("sizes", sizes)
         return g.tensor(list(sizes))
 
-    def _doubt_window(self, site: Site, op: Pool, shape: Shape, name: str) -> None:
+    def _check_window(self, site: Site, op: Pool, shape: Shape, name: str) -> None:
         """Of PyTorch's adaptive pools, an export keeps only the name."""
         unknowns, is_adaptive = self.unknowns, "adaptive" in name
         spanned = [
@@ -193,9 +193,9 @@ class Rules:
             and size > 1
         ]
         reason = "the window may have been derived from a changed axis, which it divides or spans"
-        site.doubt(reason, lambda: any(map(unknowns.differs, spanned)))
+        site.refuse(reason, lambda: any(map(unknowns.differs, spanned)))
 
-    def _doubt_offset(self, site: Site, facts: list[Fact]) -> None:
+    def _check_offset(self, site: Site, facts: list[Fact]) -> None:
         """Positions are often counted on from an extent, such as the length of a cache."""
         unknowns = self.unknowns
         if all(fact.constant and fact.dtype.kind in "iu" for fact in facts) and any(
@@ -203,9 +203,9 @@ class Rules:
         ):
             numbers = {n for n in map(_whole_number, facts) if n is not None and n > 1}
             reason = "nothing tells whether the number that meets these positions is an extent"
-            site.doubt(reason, lambda: not numbers.isdisjoint(unknowns.old_extents))
+            site.refuse(reason, lambda: not numbers.isdisjoint(unknowns.old_extents))
 
-    def _doubt_count(self, site: Site, inputs: list[Tensor]) -> None:
+    def _check_count(self, site: Site, inputs: list[Tensor]) -> None:
         """A mean or a variance may be exported as a sum, divided by the number of its items."""
         unknowns = self.unknowns
         known = [
@@ -219,9 +219,9 @@ class Rules:
                 isclose(x, y, rel_tol=1e-3) for x in numbers for n in counts for y in (n, 1 / n)
             ):
                 reason = f"this factor may stand for the {old} items that were reduced"
-                site.doubt(reason, partial(unknowns.differs, count))
+                site.refuse(reason, partial(unknowns.differs, count))
 
-    def _doubt_positions(self, site: Site, g: Builder, positions: Tensor, extent: Dim) -> None:
+    def _check_positions(self, site: Site, g: Builder, positions: Tensor, extent: Dim) -> None:
         unknowns = self.unknowns
 
         def are_ambiguous() -> bool:
@@ -236,7 +236,7 @@ class Rules:
 
         if positions.fact.constant:
             reason = "it cannot be told whether these fixed positions follow the changed axis"
-            site.doubt(reason, are_ambiguous)
+            site.refuse(reason, are_ambiguous)
 
     def _content(self, g: Builder, tensor: Tensor) -> Array | None:
         producers = {t: node for node in g.nodes for t in node.outputs}

@@ -21,7 +21,7 @@ class Site:
     """A call, with what the rules have found out about it.
 
     `frames` leads from the graph's statement to the call. Once every call has been seen, all
-    `defaults` run, then all `doubts`, which give a reason to refuse, and then `wanted`.
+    `defaults` run, then all `refusals`, which give a reason to refuse, and then `wanted`.
     """
 
     unknowns: Unknowns
@@ -32,15 +32,15 @@ class Site:
     """The arguments that may hold extents, as the text gives them."""
     wanted: dict[str, Callable[[], Value]] = Factory(dict)
     defaults: list[Callable[[], None]] = Factory(list)
-    doubts: list[Callable[[], str | None]] = Factory(list)
+    refusals: list[Callable[[], str | None]] = Factory(list)
     mask: tuple[str, Mask, Shape] | None = None
     """For a variable that can be made in another size: its label, its pattern and its shape."""
 
     def want(self, parameter: str, value: Value) -> None:
         self.wanted[parameter] = lambda: value
 
-    def doubt(self, reason: str, holds: Callable[[], bool] = lambda: True) -> None:
-        self.doubts.append(lambda: reason if holds() else None)
+    def refuse(self, reason: str, holds: Callable[[], bool] = lambda: True) -> None:
+        self.refusals.append(lambda: reason if holds() else None)
 
     def unknown(self, old: Dim, stays_one: bool = False) -> Dim:
         """A number that follows what it meets later. It is refused if it only looks like one."""
@@ -48,7 +48,7 @@ class Site:
         symbol = unknowns.unknown(old, stays_one)
         if old != 1:
             reason = f"nothing tells whether {old} here is the extent that changes"
-            self.doubt(reason, lambda: unknowns.is_free(symbol) and old in unknowns.old_extents)
+            self.refuse(reason, lambda: unknowns.is_free(symbol) and old in unknowns.old_extents)
         return symbol
 
 

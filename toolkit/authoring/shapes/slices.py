@@ -42,7 +42,7 @@ def _downward(site: Site, extent: Dim, begin: Dim, end: Dim) -> Bounds:
     if begin == old - 1 and end == -old - 1:
         return extent - 1, -extent - 1
     if begin != -1 or end != -old - 1 and not dims.at_least(-old - 2, end):
-        site.doubt(_ambiguous(begin, end, old), lambda: unknowns.differs(extent))
+        site.refuse(_ambiguous(begin, end, old), lambda: unknowns.differs(extent))
     return begin, -extent - 1 if end == -old - 1 else end
 
 
@@ -96,7 +96,7 @@ def _upward(
         return (extent - length, extent) if end == old else None
 
     site.defaults.append(default)
-    site.doubt(_ambiguous(begin, end, old), lambda: bounds() is None)
+    site.refuse(_ambiguous(begin, end, old), lambda: bounds() is None)
     return (0, length), lambda: bounds() or (begin, end)
 
 

@@ -42,18 +42,18 @@ class Tracer(Elaborator):
     def problems(self, used: Container[int | None]) -> list[Diagnostic]:
         """Trace the text, settle the unknowns, and give what stands in the way of the change.
 
-        Only the statements that are `used` need to be beyond doubt.
+        Only the statements that are `used` need to be unambiguous.
         """
         errors = [d for d in self.run().diagnostics if d.severity == "error"]
         for site in self.sites:
             for default in site.defaults:
                 default()
-        doubts = (
-            (site, next(filter(None, (d() for d in site.doubts)), None)) for site in self.sites
+        refusals = (
+            (site, next(filter(None, (d() for d in site.refusals)), None)) for site in self.sites
         )
         return errors + [
             site.origin.locate(Error(f"{site.signature.name}: {reason}", "shape")).diagnostic
-            for site, reason in doubts
+            for site, reason in refusals
             # After an error, the statements that might have told are missing.
             if reason and not errors and site.origin.statement in used
         ]

@@ -4,8 +4,6 @@ The first pass keeps the source's types, and leaves only standard operations and
 brings those to the specification's three types, and to the forms that Khronos's tools accept.
 """
 
-import re
-
 from attrs import evolve
 
 from nnefkit.conversion.khronos import (
@@ -21,7 +19,7 @@ from nnefkit.conversion.khronos import (
 from nnefkit.conversion.khronos.general import LACKS, ToKhronos
 from nnefkit.grammar.errors import Error
 from nnefkit.grammar.literals import PLAIN_NAME
-from nnefkit.grammar.syntax import KEYWORDS
+from nnefkit.grammar.syntax import KEYWORDS, plain_name
 from nnefkit.nnef.builder import Names
 from nnefkit.nnef.dialect import KHRONOS
 from nnefkit.nnef.facts import FLOAT32
@@ -109,9 +107,5 @@ def _with_valid_names(graph: Graph) -> Graph:
     names = Names([*KEYWORDS, *(tensor.name for tensor in tensors)])
     for tensor in tensors:
         if not is_valid_name(tensor.name):
-            tensor.name = names.fresh(_plain(tensor.name))
-    return graph.renamed(Names(KEYWORDS).fresh(_plain(graph.name)))
-
-
-def _plain(name: str) -> str:
-    return re.sub(r"\A(?=[0-9]|\Z)|[^A-Za-z0-9_]", "_", name)
+            tensor.name = names.fresh(plain_name(tensor.name))
+    return graph.renamed(Names(KEYWORDS).fresh(plain_name(graph.name)))

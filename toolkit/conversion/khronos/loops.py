@@ -8,8 +8,6 @@ from nnefkit.conversion.common import inlined
 from nnefkit.conversion.converter import rule
 from nnefkit.conversion.khronos.general import LACKS, ToKhronos
 from nnefkit.nnef.facts import Array
-from nnefkit.nnef.graph import Graph
-from nnefkit.nnef.operation import Stateful
 from nnefkit.nnef.values import Tensor
 from nnefkit.registry import emit
 from nnefkit.registry.standard.binary import ADD, DIV, GE, MAX, MIN, MUL, SUB, Select
@@ -70,18 +68,9 @@ class _Memory:
         return self.g.apply(stored.changed(may_change=True))
 
 
-def _carries_state(body: Graph) -> bool:
-    return any(
-        isinstance(op := node.op, Stateful)
-        and not isinstance(op, Submodel)
-        and not (isinstance(op, Scan) and op.reset_every_turn and not op.skip)
-        for node in body.all_nodes()
-    )
-
-
 @rule("unroll-scan", Scan, purpose=LACKS)
 def scan(g: ToKhronos, op: Scan, inputs: list[Tensor]) -> list[Tensor]:
-    if _carries_state(op.body):
+    if any(node.op.carries_state() for node in op.body.nodes):
         raise g.refusal("an operation in its body carries state of its own")
     (count,) = g.fixed([op.step_count([tensor.fact for tensor in inputs])])
     memory = _Memory(g, count, op.skip, not op.reset_every_turn)

@@ -24,7 +24,7 @@ class _Refused(Exception):
         self.found = Incompatibility(f"Khronos's parser {reason}", place, even_unused=True)
 
 
-class _Untold(Exception):
+class _UnknownType(Exception):
     """The exception for a type that hangs on something which is reported elsewhere."""
 
 
@@ -38,7 +38,7 @@ def type_errors(
     for statement in owner.body.assignments if owner.body else ():
         try:
             typer.declare(statement.target, typer.of(statement.value))
-        except (_Refused, _Untold) as stop:
+        except (_Refused, _UnknownType) as stop:
             typer.names |= dict.fromkeys(name.name for name in syntax.names_in(statement.target))
             if isinstance(stop, _Refused):
                 yield statement, stop.found
@@ -108,7 +108,7 @@ class _Typer:
                 return result
             case syntax.Call():
                 return self._call(node)
-        raise _Untold
+        raise _UnknownType
 
     def _shared(self, nodes: list[syntax.Syntax], place: syntax.Syntax) -> Type:
         shared, *others = map(self.of, nodes)
@@ -139,7 +139,7 @@ class _Typer:
         if name in _BUILT_INS:
             return _BUILT_INS[name]
         if not (signature := self.index.signature(name)):
-            raise _Untold
+            raise _UnknownType
         matched = signature.match(a.name.name if a.name else None for a in call.arguments)
         pairs = []
         for argument, parameter, actual in zip(call.arguments, matched, given, strict=True):

@@ -9,12 +9,7 @@ from nnefkit.grammar import syntax
 from nnefkit.grammar.edits import Edit, line_end, removal
 from nnefkit.grammar.literals import spell_string
 from nnefkit.nnef.assertions import parse_assertion
-from nnefkit.nnef.dialect import (
-    ASSERT_EXTENSION,
-    REGISTRY_EXTENSION,
-    TRACT,
-    TRACT_CORE,
-)
+from nnefkit.nnef.dialect import ASSERT_EXTENSION, REGISTRY_EXTENSION, TRACT, TRACT_CORE
 from nnefkit.nnef.dumper.statements import MISREAD_BY_TRACT
 from nnefkit.registry.declaration import Row
 

@@ -13,12 +13,12 @@ from nnefkit.nnef import dims
 from nnefkit.nnef.dialect import TRACT
 from nnefkit.nnef.dims import Dim
 from nnefkit.nnef.facts import INT64, Array, DType, Fact, convert, settled
-from nnefkit.nnef.graph import Graph, Node, flat, map_operands, needed_nodes
+from nnefkit.nnef.graph import Graph, Node, flat, live_nodes, map_operands, needed_nodes
 from nnefkit.nnef.operation import Literal, Measure, Operation
 from nnefkit.nnef.rewriting import Rule
 from nnefkit.nnef.values import Tensor
 from nnefkit.onnx.exporter.kernel_types import COMPARISONS, kernel_type
-from nnefkit.onnx.exporter.operators import Initializer, Operator, live_nodes
+from nnefkit.onnx.exporter.operators import Initializer, Operator
 from nnefkit.registry import emit
 from nnefkit.registry.tract_core.types import ShapeOf
 

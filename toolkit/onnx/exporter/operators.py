@@ -7,7 +7,7 @@ from attrs import frozen
 
 from nnefkit.nnef.facts import Fact
 from nnefkit.nnef.graph import Node
-from nnefkit.nnef.operation import Literal, Measure, Operation
+from nnefkit.nnef.operation import Literal, Operation
 from nnefkit.nnef.values import Tensor
 
 OPSET = 20
@@ -55,15 +55,3 @@ class Initializer(Literal):
     """A constant that comes from the variable with this label."""
 
     label: str
-
-
-def live_nodes(nodes: Sequence[Node], outputs: Sequence[Tensor]) -> list[Node]:
-    """The nodes that the outputs need. Unlike `needed_nodes`, it drops a `Measure` none reads."""
-    tensors, symbols, kept = set(outputs), set[str](), []
-    for node in reversed(nodes):
-        op = node.op
-        if op.symbol in symbols if isinstance(op, Measure) else tensors.intersection(node.outputs):
-            tensors.update(node.inputs)
-            symbols |= op.symbols()
-            kept.append(node)
-    return kept[::-1]

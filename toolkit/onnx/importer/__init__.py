@@ -1,7 +1,7 @@
 """Converts an ONNX model to NNEF. `docs/onnx.md` describes the result.
 
 `reading` parses the file and `inputs` declares the inputs. `translator` walks the nodes and calls a
-rule from `operators/` for each; rules add to a `builder.GraphBuilder`. `finishing` then stores the
+rule from `operators/` for each; rules add to a `builder.FromOnnx`. `finishing` then stores the
 constants and names the tensors.
 """
 
@@ -13,7 +13,7 @@ from nnefkit.grammar.limits import building_trees
 from nnefkit.nnef.dialect import TRACT
 from nnefkit.nnef.dumper.new_model import files_for
 from nnefkit.nnef.files import Files
-from nnefkit.onnx.importer.builder import GraphBuilder
+from nnefkit.onnx.importer.builder import FromOnnx
 from nnefkit.onnx.importer.finishing import finish_model
 from nnefkit.onnx.importer.fragments import definitions
 from nnefkit.onnx.importer.inputs import declare_inputs
@@ -26,7 +26,7 @@ from nnefkit.registry.catalogue import Catalogue
 def convert(source: OnnxSource, shapes: Mapping[str, Any], constants: Mapping[str, Any]) -> Files:
     try:
         with building_trees():
-            file, g = OnnxFile(source), GraphBuilder(Catalogue(TRACT))
+            file, g = OnnxFile(source), FromOnnx(Catalogue(TRACT))
             values = declare_inputs(g, file, shapes, constants)
             outputs = Translator(file).main_graph(g, values)
             graph, comments = finish_model(g, file.model.graph.name, outputs)

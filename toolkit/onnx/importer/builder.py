@@ -53,7 +53,7 @@ class Shared:
     symbols: Names = field(factory=Names)
 
 
-class GraphBuilder(Builder):
+class FromOnnx(Builder):
     """A builder in which a constant is a tensor that has a value and no producer.
 
     Rules may thus reshape weights freely. `finishing` stores those that the graph reads in the end.
@@ -69,9 +69,9 @@ class GraphBuilder(Builder):
         self._own_nodes: set[Node] = set()
         self._known_measures: dict[object, Dim] = {}
 
-    def body_builder(self) -> "GraphBuilder":
+    def body_builder(self) -> "FromOnnx":
         """A builder for a loop's body, whose nodes may read this one's tensors."""
-        body = GraphBuilder(self.library, self.shared)
+        body = FromOnnx(self.library, self.shared)
         body.origin = self.origin
         return body
 

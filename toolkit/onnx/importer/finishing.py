@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
@@ -13,11 +13,11 @@ from nnefkit.nnef import dims
 from nnefkit.nnef.builder import Builder, Names
 from nnefkit.nnef.facts import BOOL, FLOAT32, INT32, Array
 from nnefkit.nnef.files import inner_path, is_litter, loose_name
-from nnefkit.nnef.graph import Graph, Node, map_operands
+from nnefkit.nnef.graph import Graph, Node, live_nodes, map_operands
 from nnefkit.nnef.operation import Literal, Measure, Nested
 from nnefkit.nnef.values import Tensor
 from nnefkit.onnx.importer import naming
-from nnefkit.onnx.importer.builder import GraphBuilder, Module
+from nnefkit.onnx.importer.builder import FromOnnx, Module
 from nnefkit.onnx.importer.rule import unsupported
 from nnefkit.onnx.importer.weights import weight_of
 from nnefkit.registry.declaration import Primitive
@@ -34,14 +34,14 @@ _ROLE = re.compile(r"(weight|bias|mean|var|scale|zero_point|gamma|beta)(?:_quant
 
 
 def finish_model(
-    g: GraphBuilder, name: str, outputs: Sequence[tuple[str, Tensor]]
+    g: FromOnnx, name: str, outputs: Sequence[tuple[str, Tensor]]
 ) -> tuple[Graph, dict[str, str]]:
     """The graph, and the comment that goes above the first tensor of each layer."""
     inputs, named = g.shared.inputs, {tensor.name: tensor for tensor in g.shared.inputs}
     for port, tensor in outputs:
         named[port] = named.get(port) or _as_result(g, tensor, port)
     results = [named[port] for port, _ in outputs]
-    nodes = _live_nodes(g.nodes, [*inputs, *results])
+    nodes = live_nodes(g.nodes, [*inputs, *results])
     read = {*results, *(tensor for node in nodes for tensor in node.inputs)}
     # A name that starts with `_` tells `check` that a tensor is unused on purpose.
     spare = [
@@ -57,14 +57,14 @@ def finish_model(
 
 
 def finish_body(
-    g: GraphBuilder, name: str, parameters: Sequence[Tensor], results: dict[str, Tensor]
+    g: FromOnnx, name: str, parameters: Sequence[Tensor], results: dict[str, Tensor]
 ) -> tuple[Graph, list[Tensor]]:
     """A loop's body, and the outer tensors that it reads, which follow its own parameters."""
     outputs = [_as_result(g, tensor, key) for key, tensor in results.items()]
-    nodes = _live_nodes(g.nodes, outputs)
+    nodes = live_nodes(g.nodes, outputs)
     own = {*parameters, *(tensor for node in nodes for tensor in node.outputs)}
     measured = {node.op.symbol for node in nodes if isinstance(node.op, Measure)}
-    if any(_symbols(node) & g.shared.measured.keys() - measured for node in nodes):
+    if any(node.symbols() & g.shared.measured.keys() - measured for node in nodes):
         raise unsupported("its body needs an extent that depends on data outside the loop")
     read = dict.fromkeys(tensor for node in nodes for tensor in node.inputs)
     for parameter in parameters:
@@ -76,7 +76,7 @@ def finish_body(
     return _Writer(g, [*parameters, *inner.values()], nodes, outputs).graph(name)[0], outer
 
 
-def _parameter_for(g: GraphBuilder, tensor: Tensor) -> Tensor:
+def _parameter_for(g: FromOnnx, tensor: Tensor) -> Tensor:
     is_stored = g.is_constant(tensor)
     name = (
         _role(g.shared.labels.get(tensor))
@@ -88,7 +88,7 @@ def _parameter_for(g: GraphBuilder, tensor: Tensor) -> Tensor:
     return Tensor(naming.identifier(name), tensor.fact.with_shape(tensor.fact.shape))
 
 
-def _as_result(g: GraphBuilder, tensor: Tensor, name: str) -> Tensor:
+def _as_result(g: FromOnnx, tensor: Tensor, name: str) -> Tensor:
     node = g.producers.get(tensor)
     if tensor.given or node is None or not g.has_built(node):
         return _copied(g, tensor, name)
@@ -96,35 +96,14 @@ def _as_result(g: GraphBuilder, tensor: Tensor, name: str) -> Tensor:
     return tensor
 
 
-def _copied(g: GraphBuilder, tensor: Tensor, name: str) -> Tensor:
+def _copied(g: FromOnnx, tensor: Tensor, name: str) -> Tensor:
     copy = Tensor(name, tensor.fact, given=True)
     g.producers[copy] = node = Node(Copy(), (tensor,), (copy,), g.origin)
     g.nodes.append(node)
     return copy
 
 
-def _symbols(node: Node) -> set[str]:
-    values = (tensor.fact.value for tensor in node.inputs)
-    symbolic = [value for value in values if value is not None and value.dtype == object]
-    return node.op.symbols() | dims.symbols_in(item for value in symbolic for item in value.flat)
-
-
-def _live_nodes(nodes: Sequence[Node], wanted: Iterable[Tensor]) -> list[Node]:
-    """Unlike `needed_nodes`, this drops a measurement whose symbol nothing mentions."""
-    live, symbols, kept = set(wanted), set[str](), []
-    for node in reversed(nodes):
-        if (
-            not live.isdisjoint(node.outputs)
-            or isinstance(node.op, Measure)
-            and node.op.symbol in symbols
-        ):
-            live.update(node.inputs)
-            symbols |= _symbols(node)
-            kept.append(node)
-    return kept[::-1]
-
-
-def _is_literal(g: GraphBuilder, tensor: Tensor) -> bool:
+def _is_literal(g: FromOnnx, tensor: Tensor) -> bool:
     """Whether a tensor is a constant that goes into the text, not into a file."""
     value = tensor.fact.value
     if value is None or not g.is_constant(tensor):
@@ -164,7 +143,7 @@ class _Writer(Builder):
 
     def __init__(
         self,
-        g: GraphBuilder,
+        g: FromOnnx,
         inputs: Sequence[Tensor],
         nodes: list[Node],
         outputs: Sequence[Tensor],

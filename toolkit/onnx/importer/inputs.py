@@ -16,7 +16,7 @@ from nnefkit.nnef.builder import Names
 from nnefkit.nnef.dims import Dim, Shape
 from nnefkit.nnef.facts import Fact
 from nnefkit.nnef.values import Tensor
-from nnefkit.onnx.importer.builder import GraphBuilder
+from nnefkit.onnx.importer.builder import FromOnnx
 from nnefkit.onnx.importer.naming import identifier
 from nnefkit.onnx.importer.reading import OnnxFile, dtype_of
 
@@ -25,7 +25,7 @@ Declared = list[int | str | None]
 
 
 def declare_inputs(
-    g: GraphBuilder,
+    g: FromOnnx,
     file: OnnxFile,
     shapes: Mapping[str, Any],
     constants: Mapping[str, Any],
@@ -76,9 +76,7 @@ def _declared(port: onnx.ValueInfoProto) -> Declared | None:
     ]
 
 
-def _constant(
-    g: GraphBuilder, port: onnx.ValueInfoProto, value: Any, shape: Shape | None
-) -> Tensor:
+def _constant(g: FromOnnx, port: onnx.ValueInfoProto, value: Any, shape: Shape | None) -> Tensor:
     """A single number fills the input, if its shape is known."""
     declared = shape or _declared(port)
     if declared is None:
@@ -109,7 +107,7 @@ def _named_extents(
 
 
 def _symbolic_shape(
-    g: GraphBuilder, port: onnx.ValueInfoProto, named: dict[str, Dim], chosen: set[str]
+    g: FromOnnx, port: onnx.ValueInfoProto, named: dict[str, Dim], chosen: set[str]
 ) -> Shape:
     _dtype(port)
     declared = _declared(port)

@@ -1,13 +1,13 @@
 """Parses an ONNX file, and reads its tensors."""
 
 import re
-from collections.abc import Iterator, Sized
+from collections.abc import Iterator
 from math import prod
 from typing import Any
 
 import numpy as np
 import onnx
-from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
+from google.protobuf.message import DecodeError, Message  # type: ignore[import-untyped]
 from onnx import TensorProto, helper, numpy_helper
 
 from nnefkit.grammar.errors import Error, require
@@ -150,7 +150,7 @@ def _has_valid_names(message: Any) -> bool:
         return isinstance(message.name, str) and all(map(_has_valid_names, message.external_data))
     for field, value in message.ListFields():
         if field.type == field.TYPE_MESSAGE:
-            if not all(map(_has_valid_names, value if isinstance(value, Sized) else [value])):
+            if not all(map(_has_valid_names, [value] if isinstance(value, Message) else value)):
                 return False
         elif field.type == field.TYPE_STRING and field.name != "doc_string":
             texts = [value] if isinstance(value, str | bytes) else value

@@ -10,7 +10,7 @@ from onnx import AttributeProto, helper
 
 from nnefkit.grammar.errors import Error, require
 from nnefkit.nnef.values import Tensor
-from nnefkit.onnx.importer.builder import GraphBuilder
+from nnefkit.onnx.importer.builder import FromOnnx
 from nnefkit.onnx.importer.reading import OnnxFile
 
 OnnxValue = Tensor | list[Tensor] | None
@@ -21,7 +21,7 @@ class Subgraph(Protocol):
     """Adds the nodes of a branch or a body to a builder, and returns its outputs."""
 
     def __call__(
-        self, g: GraphBuilder, graph: onnx.GraphProto, inputs: Sequence[OnnxValue]
+        self, g: FromOnnx, graph: onnx.GraphProto, inputs: Sequence[OnnxValue]
     ) -> list[Any]: ...
 
 
@@ -68,7 +68,7 @@ class OnnxNode:
     def axis(self, rank: int, name: str = "axis") -> int:
         return positive_axis(self[name], rank)
 
-    def integers(self, g: GraphBuilder, name: str, input: Tensor | None) -> list[int] | None:
+    def integers(self, g: FromOnnx, name: str, input: Tensor | None) -> list[int] | None:
         """Integers that older opsets take as an attribute, and newer ones as an input."""
         items = self.get(name) if input is None else g.value(input, f"'{name}'")
         return None if items is None else list(map(int, np.ravel(items)))

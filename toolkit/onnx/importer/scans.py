@@ -6,7 +6,7 @@ from nnefkit.grammar.errors import Error
 from nnefkit.nnef import dims
 from nnefkit.nnef.builder import Names
 from nnefkit.nnef.values import Tensor
-from nnefkit.onnx.importer.builder import GraphBuilder
+from nnefkit.onnx.importer.builder import FromOnnx
 from nnefkit.onnx.importer.finishing import finish_body
 from nnefkit.onnx.importer.naming import identifier
 from nnefkit.registry.tract_core.scan import Full, Output, Port, Scan, Scanned, State, body_fact
@@ -15,7 +15,7 @@ from nnefkit.registry.tract_core.scan import Full, Output, Port, Scan, Scanned, 
 class ScanBuilder:
     """A scan under construction. Nodes added to `body` may read the outer graph's tensors."""
 
-    def __init__(self, g: GraphBuilder, name: str) -> None:
+    def __init__(self, g: FromOnnx, name: str) -> None:
         self.g, self.name, self.body = g, name, g.body_builder()
         self._names = Names(dims.symbols_in(dim for x in g.shared.inputs for dim in x.fact.shape))
         self._ports: list[tuple[Tensor, Tensor, Port]] = []

@@ -13,13 +13,8 @@ from nnefkit.nnef.dims import Dim
 from nnefkit.nnef.facts import FLOAT32, INT64, Array, DType
 from nnefkit.nnef.graph import Node, ancestors, flat, map_operands
 from nnefkit.nnef.values import Tensor
-from nnefkit.onnx.importer.builder import GraphBuilder
-from nnefkit.registry.standard.binary import (
-    ADD,
-    DIV,
-    MUL,
-    SUB,
-)
+from nnefkit.onnx.importer.builder import FromOnnx
+from nnefkit.registry.standard.binary import ADD, DIV, MUL, SUB
 from nnefkit.registry.standard.joining import Concat
 from nnefkit.registry.tract_core.types import TypedCast
 
@@ -46,7 +41,7 @@ def is_symbolic(tensor: Tensor) -> bool:
     return tensor.fact.value is not None and tensor.fact.value.dtype == object
 
 
-def quotient(g: GraphBuilder, a: Dim, b: Dim) -> Dim:
+def quotient(g: FromOnnx, a: Dim, b: Dim) -> Dim:
     """`a / b`, cut toward zero. The `/` of dimensions takes a sign that it cannot tell as plus."""
     is_natural = any(dims.at_least(a, extent) for extent in (0, *g.shared.extents))
     if is_natural or dims.at_least(0, a) or not isinstance(b, int) or abs(b) == 1:
@@ -55,14 +50,12 @@ def quotient(g: GraphBuilder, a: Dim, b: Dim) -> Dim:
     return dims.truncating_divide(above, b) - dims.truncating_divide(below, b)
 
 
-def on_items(g: GraphBuilder, function: Callable[[Any, Any], Dim], x: Tensor, y: Tensor) -> Tensor:
+def on_items(g: FromOnnx, function: Callable[[Any, Any], Dim], x: Tensor, y: Tensor) -> Tensor:
     items = np.frompyfunc(function, 2, 1)(x.fact.value, y.fact.value)
     return g.constant(np.asarray(items, object), x.fact.dtype)
 
 
-def as_integers(
-    g: GraphBuilder, tensor: Tensor, dtype: DType, may_round: bool = True
-) -> Tensor | None:
+def as_integers(g: FromOnnx, tensor: Tensor, dtype: DType, may_round: bool = True) -> Tensor | None:
     """Floats that come from extents alone, cut toward zero; None for any others."""
     if not tensor.fact.constant or tensor.fact.dtype.kind != "f":
         return None

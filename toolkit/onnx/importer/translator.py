@@ -15,7 +15,7 @@ from nnefkit.grammar.errors import Error, require
 from nnefkit.grammar.limits import LimitError, current_limits, past_limit
 from nnefkit.nnef.values import Tensor
 from nnefkit.onnx.importer import fusion
-from nnefkit.onnx.importer.builder import GraphBuilder, Module
+from nnefkit.onnx.importer.builder import FromOnnx, Module
 from nnefkit.onnx.importer.naming import module_path
 from nnefkit.onnx.importer.operators import RULES
 from nnefkit.onnx.importer.reading import OnnxFile, domain_of, subgraphs, type_code
@@ -44,7 +44,7 @@ class Translator:
         self.functions = {(f.domain, f.name, f.overload): f for f in file.model.functions}
         self._expanded = 0
 
-    def main_graph(self, g: GraphBuilder, inputs: Mapping[str, Tensor]) -> list[tuple[str, Tensor]]:
+    def main_graph(self, g: FromOnnx, inputs: Mapping[str, Tensor]) -> list[tuple[str, Tensor]]:
         """The outputs, with their names."""
         graph = self.file.model.graph
         try:
@@ -57,7 +57,7 @@ class Translator:
         return [(port.name, output) for port, output in zip(graph.output, outputs, strict=True)]
 
     def _graph(
-        self, g: GraphBuilder, graph: onnx.GraphProto, outer: Scope, inputs: Mapping[str, Any]
+        self, g: FromOnnx, graph: onnx.GraphProto, outer: Scope, inputs: Mapping[str, Any]
     ) -> list[Any]:
         values: dict[str, Any] = {}
         for tensor in graph.initializer:
@@ -69,7 +69,7 @@ class Translator:
         scope = evolve(outer, values=ChainMap(values, outer.values) if outer.values else values)
         return self._nodes(g, graph.node, scope, [port.name for port in graph.output])
 
-    def _initializer(self, g: GraphBuilder, proto: onnx.TensorProto) -> Tensor | Failure:
+    def _initializer(self, g: FromOnnx, proto: onnx.TensorProto) -> Tensor | Failure:
         try:
             tensor = g.constant(self.file.array(proto), label=proto.name)
         except Error as error:
@@ -80,7 +80,7 @@ class Translator:
         return tensor
 
     def _subgraph(
-        self, scope: Scope, g: GraphBuilder, graph: onnx.GraphProto, inputs: Sequence[OnnxValue]
+        self, scope: Scope, g: FromOnnx, graph: onnx.GraphProto, inputs: Sequence[OnnxValue]
     ) -> list[Any]:
         message = f"its subgraph takes {len(graph.input)} inputs, but gets {len(inputs)}"
         require(len(graph.input) == len(inputs), message, "argument")
@@ -92,7 +92,7 @@ class Translator:
             g.origin = origin
 
     def _nodes(
-        self, g: GraphBuilder, nodes: Sequence[NodeProto], scope: Scope, outputs: Sequence[str]
+        self, g: FromOnnx, nodes: Sequence[NodeProto], scope: Scope, outputs: Sequence[str]
     ) -> list[Any]:
         for node in _in_order(nodes):
             inputs = [_look_up(scope, name) if name else None for name in node.input]
@@ -113,7 +113,7 @@ class Translator:
         return results
 
     def _outputs(
-        self, g: GraphBuilder, node: NodeProto, inputs: list[Any], scope: Scope
+        self, g: FromOnnx, node: NodeProto, inputs: list[Any], scope: Scope
     ) -> Sequence[Any]:
         error, causes = None, tuple(each for each in inputs if isinstance(each, Failure))
         try:
@@ -142,7 +142,7 @@ class Translator:
             raise unsupported("")
 
     def _apply(
-        self, g: GraphBuilder, proto: NodeProto, inputs: list[Any], scope: Scope
+        self, g: FromOnnx, proto: NodeProto, inputs: list[Any], scope: Scope
     ) -> Sequence[Any]:
         attributes = _attributes(proto, scope)
         if function := self.functions.get((proto.domain, proto.op_type, proto.overload)):
@@ -176,7 +176,7 @@ class Translator:
 
     def _call(
         self,
-        g: GraphBuilder,
+        g: FromOnnx,
         function: onnx.FunctionProto,
         call: NodeProto,
         inputs: list[Any],

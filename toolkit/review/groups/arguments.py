@@ -136,7 +136,7 @@ def _edit(pending: Pending, b: int, differences: list[Difference], changes: list
 
 
 def _holds_weights(step: Step) -> bool:
-    """Exporters write small weights out, and their retraining is no slip."""
+    """Exporters write small weights out, and their retraining is no mistake."""
     items = leaves(argument.value for argument in step.arguments.values())
     return not step.refs and sum(type(item) is float for item in items) > _MOST_SETTINGS
 

@@ -21,7 +21,7 @@ _FRACTION = re.compile(r"-?\d+(\.\d*(e[-+]?\d+)?|e[-+]?\d+)")
 
 
 class Rank(IntEnum):
-    """The order of groups. What happened in one place only is the likeliest to be a slip."""
+    """The order of groups. What happened in one place only is the likeliest to be a mistake."""
 
     ALARM = auto()
     LONE = auto()

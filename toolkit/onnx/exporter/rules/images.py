@@ -54,7 +54,7 @@ def multilinear_upsample(g: ToOnnx, op: MultilinearUpsample, input: Tensor) -> T
 def uncommon_resize(
     g: ToOnnx, op: Resize | OnnxResize, input: Tensor, *others: Tensor | None
 ) -> Tensor | None:
-    """By tables of the items that each result mixes, where runtimes would part from a run."""
+    """By tables of the items that each result mixes, where runtimes would differ from nnefkit."""
     fact, parameters = g.node.output.fact, [g.content(t) if t else None for t in others]
     scales, is_cropped = parameters[0], op.coord_transformer == CROP
     if others[0] and scales is None or is_cropped and parameters[1] is None:
@@ -121,7 +121,7 @@ def _options(g: ToOnnx, op: OnnxResize) -> dict[str, Any]:
 def _is_common(
     op: Resize | OnnxResize, input: Tensor, extents: dict[int, tuple[int, ...]], scales: Any
 ) -> bool:
-    """Whether runtimes agree on this resize. They part on ties, on cubics and on odd scales."""
+    """Whether runtimes agree on this resize. They differ on ties, on cubics and on odd scales."""
     is_spatial = input.fact.rank in (4, 5) and min(extents, default=0) > 1
     has_options = isinstance(op, OnnxResize) and (op.antialias or op.exclude_outside)
     is_exact = all(

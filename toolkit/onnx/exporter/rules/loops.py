@@ -8,15 +8,15 @@ from nnefkit.conversion.common import inlined
 from nnefkit.nnef import dims
 from nnefkit.nnef.dims import Dim
 from nnefkit.nnef.facts import FLOAT32, Fact
+from nnefkit.nnef.graph import live_nodes
 from nnefkit.nnef.values import Tensor
 from nnefkit.onnx.exporter.converter import ToOnnx, lowering
-from nnefkit.onnx.exporter.operators import Subgraph, live_nodes
+from nnefkit.onnx.exporter.operators import Subgraph
 from nnefkit.registry import emit
 from nnefkit.registry.tract_core.cells import GruSeq
 from nnefkit.registry.tract_core.scan import Output, Scan, Scanned, State
 from nnefkit.registry.tract_core.submodel import Submodel
 from nnefkit.rewrites import expand_rnn
-from nnefkit.state import carries_state
 
 
 @lowering(Submodel)
@@ -54,7 +54,7 @@ def _joined(g: ToOnnx, steps: Tensor, output: Output) -> Tensor:
 
 @lowering(Scan)
 def short_scan(g: ToOnnx, op: Scan, inputs: list[Tensor]) -> list[Tensor] | None:
-    if carries_state(op.changed(reset_every_turn=True)):
+    if op.changed(reset_every_turn=True).carries_state():
         raise g.refusal("it expands to a loop that skips steps, or whose body has state")
     count, rows = op.step_count([t.fact for t in inputs]), list(zip(inputs, op.ports, strict=True))
     if count == 0:  # which runtimes refuse

@@ -6,7 +6,7 @@ QuantizeLinear and the QLinear operators round at other points, and would move s
 import numpy as np
 
 from nnefkit.nnef import dims
-from nnefkit.nnef.facts import FLOAT32, INT32, DType, Fact
+from nnefkit.nnef.facts import FLOAT32, FLOAT64, INT32, DType, Fact
 from nnefkit.nnef.operation import Operation
 from nnefkit.nnef.values import Tensor
 from nnefkit.onnx.exporter.converter import ToOnnx, lowering
@@ -23,7 +23,7 @@ from nnefkit.registry.tract_core.elementwise import BITXOR, ROUND_EVEN
 from nnefkit.registry.tract_core.quantized import QuantizedConv, QuantizedEinsum
 from nnefkit.registry.tract_core.types import QuantizedCast
 
-FLOAT64, UINT8 = np.dtype(np.float64), np.dtype(np.uint8)
+UINT8 = np.dtype(np.uint8)
 _MOST_INT32_TERMS = 2**31 // 255**2
 
 

@@ -5,19 +5,11 @@ from collections.abc import Callable
 from nnefkit.nnef.operation import Operation
 from nnefkit.nnef.values import Tensor
 from nnefkit.onnx.importer import fragments
-from nnefkit.onnx.importer.builder import GraphBuilder
-from nnefkit.onnx.importer.rule import (
-    OnnxNode,
-    Rule,
-    Rules,
-)
+from nnefkit.onnx.importer.builder import FromOnnx
+from nnefkit.onnx.importer.rule import OnnxNode, Rule, Rules
 from nnefkit.registry import emit
 from nnefkit.registry.standard.activations import Elu, LeakyRelu, Selu, Softmax
-from nnefkit.registry.standard.binary import (
-    EQ,
-    GT,
-    Select,
-)
+from nnefkit.registry.standard.binary import EQ, GT, Select
 from nnefkit.registry.standard.reductions import ArgmaxReduce
 from nnefkit.registry.tract_core.activations import GeluApprox, LogSoftmax, TractSilu
 
@@ -41,7 +33,7 @@ _OPERATIONS: dict[str, tuple[str, Callable[[OnnxNode], Operation]]] = {
 }
 
 
-def _activation(g: GraphBuilder, node: OnnxNode, x: Tensor) -> Tensor:
+def _activation(g: FromOnnx, node: OnnxNode, x: Tensor) -> Tensor:
     return g.apply(_OPERATIONS[node.op_type][1](node), x)
 
 
@@ -49,17 +41,17 @@ RULES += [Rule(name, becomes, _activation) for name, (becomes, _) in _OPERATIONS
 
 
 @RULES.add("PRelu", "`prelu`")
-def prelu(g: GraphBuilder, node: OnnxNode, x: Tensor, slope: Tensor) -> Tensor:
+def prelu(g: FromOnnx, node: OnnxNode, x: Tensor, slope: Tensor) -> Tensor:
     return g.elementwise("prelu", x, slope)
 
 
 @RULES.add("Swish", "`tract_core_silu`")
-def swish(g: GraphBuilder, node: OnnxNode, x: Tensor) -> Tensor | None:
+def swish(g: FromOnnx, node: OnnxNode, x: Tensor) -> Tensor | None:
     return g.apply(TractSilu(), x) if node["alpha"] == 1 else None
 
 
 @RULES.add("ThresholdedRelu", "`gt`, `select`")
-def thresholded_relu(g: GraphBuilder, node: OnnxNode, x: Tensor) -> Tensor:
+def thresholded_relu(g: FromOnnx, node: OnnxNode, x: Tensor) -> Tensor:
     return g.elementwise(Select(), g.elementwise(GT, x, node["alpha"]), x, 0)
 
 
@@ -70,17 +62,17 @@ def _softmax_axes(node: OnnxNode, x: Tensor) -> tuple[int, ...]:
 
 
 @RULES.add("Softmax", "`softmax`")
-def softmax(g: GraphBuilder, node: OnnxNode, x: Tensor) -> Tensor:
+def softmax(g: FromOnnx, node: OnnxNode, x: Tensor) -> Tensor:
     return g.apply(Softmax(axes=_softmax_axes(node, x)), x)
 
 
 @RULES.add("LogSoftmax", "`tract_core_log_softmax`")
-def log_softmax(g: GraphBuilder, node: OnnxNode, x: Tensor) -> Tensor:
+def log_softmax(g: FromOnnx, node: OnnxNode, x: Tensor) -> Tensor:
     return g.apply(LogSoftmax(axes=_softmax_axes(node, x)), x)
 
 
 @RULES.add("Hardmax", "`argmax_reduce`, `eq`")
-def hardmax(g: GraphBuilder, node: OnnxNode, x: Tensor) -> Tensor:
+def hardmax(g: FromOnnx, node: OnnxNode, x: Tensor) -> Tensor:
     axes, shape = _softmax_axes(node, x), g.shape(x)
     rows = emit.merge_axes(g, x, axes[0], len(axes)) if len(axes) > 1 else x
     best = g.apply(ArgmaxReduce(axes=axes[:1], dialect=g.dialect), rows)

@@ -7,21 +7,14 @@ from typing import Any
 from nnefkit.nnef.facts import FLOAT32
 from nnefkit.nnef.values import Tensor
 from nnefkit.onnx.importer import fragments
-from nnefkit.onnx.importer.builder import GraphBuilder
+from nnefkit.onnx.importer.builder import FromOnnx
 from nnefkit.onnx.importer.operators.normalizations import layer_norm
 from nnefkit.onnx.importer.operators.products import as_matrices
 from nnefkit.onnx.importer.operators.quantization import dequantize_linear, quantize_linear
-from nnefkit.onnx.importer.rule import (
-    OnnxNode,
-    Rules,
-    unsupported,
-)
+from nnefkit.onnx.importer.rule import OnnxNode, Rules, unsupported
 from nnefkit.registry import emit
 from nnefkit.registry.standard.activations import LeakyRelu
-from nnefkit.registry.standard.binary import (
-    ADD,
-    MUL,
-)
+from nnefkit.registry.standard.binary import ADD, MUL
 from nnefkit.registry.standard.products import MatMul
 from nnefkit.registry.standard.reductions import MeanReduce
 from nnefkit.registry.standard.unary import SIGMOID
@@ -33,20 +26,20 @@ DOMAIN = "com.microsoft"
 
 @RULES.add("Gelu BiasGelu", "the fragment `gelu_erf`", DOMAIN)
 @RULES.add("FastGelu", "`tract_core_gelu_approx`", DOMAIN)
-def gelu(g: GraphBuilder, node: OnnxNode, x: Tensor, bias: Tensor | None = None) -> Tensor:
+def gelu(g: FromOnnx, node: OnnxNode, x: Tensor, bias: Tensor | None = None) -> Tensor:
     op = GeluApprox(fast_impl=False) if node.op_type == "FastGelu" else fragments.GeluErf()
     return g.apply(op, g.elementwise(ADD, x, bias) if bias else x)
 
 
 @RULES.add("QuickGelu", "`sigmoid`, `mul`", DOMAIN)
-def quick_gelu(g: GraphBuilder, node: OnnxNode, x: Tensor) -> Tensor:
+def quick_gelu(g: FromOnnx, node: OnnxNode, x: Tensor) -> Tensor:
     alpha = node.get("alpha", 1.702)
     return g.apply(MUL, x, g.apply(SIGMOID, x if alpha == 1 else g.elementwise(MUL, x, alpha)))
 
 
 @RULES.add("SkipLayerNormalization", "`add`, the fragment `layer_norm`", DOMAIN)
 def skip_layer_normalization(
-    g: GraphBuilder,
+    g: FromOnnx,
     node: OnnxNode,
     x: Tensor,
     skip: Tensor,
@@ -62,7 +55,7 @@ def skip_layer_normalization(
 
 
 @RULES.add("FusedMatMul", "`matmul`", DOMAIN)
-def fused_matmul(g: GraphBuilder, node: OnnxNode, a: Tensor, b: Tensor) -> Tensor:
+def fused_matmul(g: FromOnnx, node: OnnxNode, a: Tensor, b: Tensor) -> Tensor:
     if node.get("transBatchA") or node.get("transBatchB"):
         raise unsupported("transposing the batch axes is not supported")
     op = MatMul(
@@ -78,7 +71,7 @@ RULES.add("QuantizeLinear", "the fragment `quantize_linear`", DOMAIN)(quantize_l
 RULES.add("DequantizeLinear", "the fragment `dequantize_linear`", DOMAIN)(dequantize_linear)
 
 
-def _global_average(g: GraphBuilder, node: OnnxNode, x: Tensor) -> Tensor:
+def _global_average(g: FromOnnx, node: OnnxNode, x: Tensor) -> Tensor:
     first = 1 if node.get("channels_last") else 2
     return g.apply(MeanReduce(axes=tuple(range(first, first + x.fact.rank - 2))), x)
 
@@ -93,12 +86,12 @@ _ON_FLOATS: dict[str, Callable[..., Tensor]] = {
 _THROUGH_FLOATS = "the operation on floats, between `dequantize_linear` and `quantize_linear`"
 
 
-def _dequantized(g: GraphBuilder, node: OnnxNode, triples: Sequence[Any]) -> list[Tensor]:
+def _dequantized(g: FromOnnx, node: OnnxNode, triples: Sequence[Any]) -> list[Tensor]:
     return [dequantize_linear(g, node, *triples[i : i + 3]) for i in range(0, len(triples), 3)]
 
 
 @RULES.add(" ".join(_ON_FLOATS), _THROUGH_FLOATS, DOMAIN)
-def qlinear(g: GraphBuilder, node: OnnxNode, *inputs: Any) -> Tensor:
+def qlinear(g: FromOnnx, node: OnnxNode, *inputs: Any) -> Tensor:
     """Each operand comes with its scale and its zero point, and the result's two come last."""
     end = 6 if node.op_type in ("QLinearAdd", "QLinearMul") else 3
     y = _ON_FLOATS[node.op_type](g, node, *_dequantized(g, node, inputs[:end]))
@@ -109,14 +102,14 @@ def qlinear(g: GraphBuilder, node: OnnxNode, *inputs: Any) -> Tensor:
 
 @RULES.add("QLinearConcat", _THROUGH_FLOATS, DOMAIN)
 def qlinear_concat(
-    g: GraphBuilder, node: OnnxNode, scale: Tensor, zero: Tensor, *inputs: Tensor
+    g: FromOnnx, node: OnnxNode, scale: Tensor, zero: Tensor, *inputs: Tensor
 ) -> Any:
     y = emit.concat(g, _dequantized(g, node, inputs), node.axis(inputs[0].fact.rank))
     return quantize_linear(g, node, y, scale, zero)
 
 
 @RULES.add("QGemm", _THROUGH_FLOATS, DOMAIN)
-def qgemm(g: GraphBuilder, node: OnnxNode, *inputs: Any) -> Any:
+def qgemm(g: FromOnnx, node: OnnxNode, *inputs: Any) -> Any:
     a, a_scale, a_zero, b, b_scale, b_zero = inputs[:6]
     bias, scale, zero = (*inputs[6:], None, None, None)[:3]
     op = MatMul(transposeA=bool(node.get("transA")), transposeB=bool(node.get("transB")))

@@ -7,21 +7,12 @@ from nnefkit.grammar.errors import Error, require
 from nnefkit.grammar.limits import LimitError
 from nnefkit.nnef.facts import INT64
 from nnefkit.nnef.values import Tensor
-from nnefkit.onnx.importer.builder import GraphBuilder
+from nnefkit.onnx.importer.builder import FromOnnx
 from nnefkit.onnx.importer.refusals import Refused
-from nnefkit.onnx.importer.rule import (
-    OnnxNode,
-    Rules,
-    positive_axis,
-    unsupported,
-)
+from nnefkit.onnx.importer.rule import OnnxNode, Rules, positive_axis, unsupported
 from nnefkit.onnx.importer.scans import ScanBuilder
 from nnefkit.registry import emit
-from nnefkit.registry.standard.binary import (
-    AND,
-    MAX,
-    Select,
-)
+from nnefkit.registry.standard.binary import AND, MAX, Select
 
 RULES = Rules()
 MOST_UNROLLED = 256
@@ -30,7 +21,7 @@ MOST_MASKED = 1 << 16
 
 
 @RULES.add("If", "one branch; or both, and `select`")
-def if_(g: GraphBuilder, node: OnnxNode, condition: Tensor) -> list[Any]:
+def if_(g: FromOnnx, node: OnnxNode, condition: Tensor) -> list[Any]:
     branches = node["then_branch"], node["else_branch"]
     known = _truth(condition)
     if known is not None:
@@ -57,7 +48,7 @@ def _truth(condition: Tensor) -> bool | None:
 
 
 @RULES.add("Scan", "`tract_core_scan`")
-def scan_(g: GraphBuilder, node: OnnxNode, *inputs: Any) -> Sequence[Tensor]:
+def scan_(g: FromOnnx, node: OnnxNode, *inputs: Any) -> Sequence[Tensor]:
     if node.opset >= 9:
         return _scan(g, node, inputs)
     # In opset 8 every tensor has a batch axis, and each item of the batch is a scan of its own.
@@ -71,7 +62,7 @@ def scan_(g: GraphBuilder, node: OnnxNode, *inputs: Any) -> Sequence[Tensor]:
     return outer.finish([])
 
 
-def _scan(g: GraphBuilder, node: OnnxNode, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
+def _scan(g: FromOnnx, node: OnnxNode, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
     graph, scan = node["body"], ScanBuilder(g, "scan_step")
     count, names = len(inputs) - node["num_scan_inputs"], [port.name for port in graph.input]
     parameters = [scan.state(name, x) for name, x in zip(names, inputs[:count], strict=False)]
@@ -99,7 +90,7 @@ def _axis_and_step(node: OnnxNode, side: str, index: int, rank: int) -> tuple[in
 
 @RULES.add("Loop", "`tract_core_scan`, or a copy of the body for each step; it needs a count")
 def loop(
-    g: GraphBuilder,
+    g: FromOnnx,
     node: OnnxNode,
     count: Tensor | None = None,
     condition: Tensor | None = None,
@@ -119,7 +110,7 @@ def loop(
 
 
 def _as_scan(
-    g: GraphBuilder,
+    g: FromOnnx,
     node: OnnxNode,
     count: Tensor,
     condition: Tensor | None,
@@ -153,7 +144,7 @@ def _as_scan(
 
 
 def _unrolled(
-    g: GraphBuilder,
+    g: FromOnnx,
     node: OnnxNode,
     steps: int | None,
     condition: Tensor | None,

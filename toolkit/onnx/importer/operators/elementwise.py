@@ -3,21 +3,13 @@
 import operator
 from functools import partial, reduce
 
-import numpy as np
-
 from nnefkit.nnef import dims
-from nnefkit.nnef.facts import BOOL, INT32, INT64, DType
+from nnefkit.nnef.facts import BOOL, FLOAT64, INT32, INT64, DType
 from nnefkit.nnef.values import Tensor
 from nnefkit.onnx.importer import fragments
-from nnefkit.onnx.importer.builder import GraphBuilder
+from nnefkit.onnx.importer.builder import FromOnnx
 from nnefkit.onnx.importer.reading import dtype_of
-from nnefkit.onnx.importer.rule import (
-    OnnxNode,
-    OnnxValue,
-    Rule,
-    Rules,
-    unsupported,
-)
+from nnefkit.onnx.importer.rule import OnnxNode, OnnxValue, Rule, Rules, unsupported
 from nnefkit.onnx.importer.shape_arithmetic import as_integers, is_symbolic, on_items, quotient
 from nnefkit.registry import emit
 from nnefkit.registry.standard.binary import (
@@ -38,7 +30,6 @@ from nnefkit.registry.standard.binary import (
 from nnefkit.registry.standard.unary import ABS, SQR
 
 RULES = Rules()
-FLOAT64: DType = np.dtype(np.float64)
 
 _SAME_OPERATION = {
     **{name: name.lower() for name in ("Abs", "Ceil", "Exp", "Floor", "Log", "Neg", "Sign")},
@@ -67,11 +58,11 @@ _VARIADIC = {"Add": ADD, "Sum": ADD, "Mul": MUL, "Max": MAX, "Min": MIN, "And": 
 _NEUTRAL = {ADD: 0, MUL: 1, AND: True, OR: False}
 
 
-def _same_operation(g: GraphBuilder, node: OnnxNode, *inputs: Tensor) -> Tensor:
+def _same_operation(g: FromOnnx, node: OnnxNode, *inputs: Tensor) -> Tensor:
     return g.elementwise(_SAME_OPERATION[node.op_type], *inputs)
 
 
-def _variadic(g: GraphBuilder, node: OnnxNode, *inputs: Tensor) -> Tensor:
+def _variadic(g: FromOnnx, node: OnnxNode, *inputs: Tensor) -> Tensor:
     op = _VARIADIC[node.op_type]
     for x, other in (inputs, inputs[::-1]) if len(inputs) == 2 else ():
         value = other.fact.value
@@ -89,19 +80,19 @@ RULES += [Rule(name, f"`{op.name}`", _variadic) for name, op in _VARIADIC.items(
 
 
 @RULES.add("Div", "`div`")
-def divide(g: GraphBuilder, node: OnnxNode, x: Tensor, y: Tensor) -> Tensor:
+def divide(g: FromOnnx, node: OnnxNode, x: Tensor, y: Tensor) -> Tensor:
     if is_symbolic(x) and y.fact.value is not None:
         return on_items(g, partial(quotient, g), x, y)
     return g.elementwise(DIV, x, y)
 
 
 @RULES.add("Mean", "`add`, `div`")
-def mean(g: GraphBuilder, node: OnnxNode, *inputs: Tensor) -> Tensor:
+def mean(g: FromOnnx, node: OnnxNode, *inputs: Tensor) -> Tensor:
     return g.elementwise(DIV, reduce(partial(g.elementwise, ADD), inputs), len(inputs))
 
 
 @RULES.add("Pow", "`pow`, `sqr`")
-def power(g: GraphBuilder, node: OnnxNode, x: Tensor, y: Tensor) -> Tensor:
+def power(g: FromOnnx, node: OnnxNode, x: Tensor, y: Tensor) -> Tensor:
     exponent, dtype = y.fact.value, x.fact.dtype
     if exponent is not None and exponent.size == 1 and y.fact.rank <= x.fact.rank and exponent == 2:
         return g.apply(SQR, x)
@@ -110,7 +101,7 @@ def power(g: GraphBuilder, node: OnnxNode, x: Tensor, y: Tensor) -> Tensor:
 
 
 @RULES.add("Mod", "`div`, `mul`, `sub`; for floats, the fragment `remainder`")
-def modulo(g: GraphBuilder, node: OnnxNode, x: Tensor, y: Tensor) -> Tensor:
+def modulo(g: FromOnnx, node: OnnxNode, x: Tensor, y: Tensor) -> Tensor:
     if is_symbolic(x) and _at_least(y, 1) and not is_symbolic(y) and not node["fmod"]:
         return on_items(g, operator.mod, x, y)
     if x.fact.dtype.kind == "f":
@@ -133,7 +124,7 @@ def _at_least(x: Tensor, least: int) -> bool:
     )
 
 
-def _float_remainder(g: GraphBuilder, x: Tensor, y: Tensor) -> Tensor:
+def _float_remainder(g: FromOnnx, x: Tensor, y: Tensor) -> Tensor:
     """It has the sign of x. Long division in digits of 26 bits is exact up to quotients of 2^78."""
     rest, divisor = (g.apply(ABS, emit.cast(g, tensor, FLOAT64)) for tensor in (x, y))
     for step in (
@@ -146,31 +137,31 @@ def _float_remainder(g: GraphBuilder, x: Tensor, y: Tensor) -> Tensor:
 
 
 @RULES.add("Log1p", "the fragment `log1p`")
-def log1p(g: GraphBuilder, node: OnnxNode, x: Tensor) -> Tensor:
+def log1p(g: FromOnnx, node: OnnxNode, x: Tensor) -> Tensor:
     return emit.cast(g, g.apply(fragments.Log1p(), emit.cast_wide(g, x)), x.fact.dtype)
 
 
 @RULES.add("Expm1", "the fragment `expm1`")
-def expm1(g: GraphBuilder, node: OnnxNode, x: Tensor) -> Tensor:
+def expm1(g: FromOnnx, node: OnnxNode, x: Tensor) -> Tensor:
     return emit.cast(g, g.apply(fragments.Expm1(), emit.cast_wide(g, x)), x.fact.dtype)
 
 
 @RULES.add("BitShift", "`tract_shl`, `tract_shr`")
-def bit_shift(g: GraphBuilder, node: OnnxNode, x: Tensor, y: Tensor) -> Tensor:
+def bit_shift(g: FromOnnx, node: OnnxNode, x: Tensor, y: Tensor) -> Tensor:
     return g.elementwise(
         node.choice("direction", {"LEFT": "tract_shl", "RIGHT": "tract_shr"}), x, y
     )
 
 
 @RULES.add("IsInf", "`tract_core_is_inf`")
-def is_inf(g: GraphBuilder, node: OnnxNode, x: Tensor) -> Tensor:
+def is_inf(g: FromOnnx, node: OnnxNode, x: Tensor) -> Tensor:
     signs = {name: bool(node[name]) for name in ("detect_positive", "detect_negative")}
     return g.apply(g.operation("tract_core_is_inf").changed(**signs), x)
 
 
 @RULES.add("Clip", "`clamp`, `min`, `max`")
 def clip(
-    g: GraphBuilder,
+    g: FromOnnx,
     node: OnnxNode,
     x: Tensor,
     low: Tensor | None = None,
@@ -186,16 +177,16 @@ def clip(
 
 
 @RULES.add("Cast", "`tract_core_cast`")
-def cast(g: GraphBuilder, node: OnnxNode, x: Tensor) -> Tensor:
+def cast(g: FromOnnx, node: OnnxNode, x: Tensor) -> Tensor:
     return _cast(g, x, dtype_of(node["to"]))
 
 
 @RULES.add("CastLike", "`tract_core_cast`")
-def cast_like(g: GraphBuilder, node: OnnxNode, x: Tensor, like: Tensor) -> Tensor:
+def cast_like(g: FromOnnx, node: OnnxNode, x: Tensor, like: Tensor) -> Tensor:
     return _cast(g, x, like.fact.dtype)
 
 
-def _cast(g: GraphBuilder, x: Tensor, dtype: DType) -> Tensor:
+def _cast(g: FromOnnx, x: Tensor, dtype: DType) -> Tensor:
     if dtype == BOOL != x.fact.dtype and is_symbolic(x):
         return g.elementwise(NE, x, 0)
     if dtype in (INT32, INT64) and x.fact.value is None and (extents := as_integers(g, x, dtype)):
@@ -204,13 +195,13 @@ def _cast(g: GraphBuilder, x: Tensor, dtype: DType) -> Tensor:
 
 
 @RULES.add("Identity", "nothing")
-def identity(g: GraphBuilder, node: OnnxNode, x: OnnxValue) -> list[OnnxValue]:
+def identity(g: FromOnnx, node: OnnxNode, x: OnnxValue) -> list[OnnxValue]:
     return [x]
 
 
 @RULES.add("Dropout", "nothing; not in training mode")
 def dropout(
-    g: GraphBuilder,
+    g: FromOnnx,
     node: OnnxNode,
     x: Tensor,
     ratio: Tensor | None = None,
@@ -227,6 +218,6 @@ def dropout(
 
 
 @RULES.add("Binarizer", "`gt`", "ai.onnx.ml")
-def binarizer(g: GraphBuilder, node: OnnxNode, x: Tensor) -> Tensor:
+def binarizer(g: FromOnnx, node: OnnxNode, x: Tensor) -> Tensor:
     numbers = x if x.fact.dtype.kind == "f" else emit.cast(g, x, FLOAT64)
     return emit.cast(g, g.elementwise(GT, numbers, node["threshold"]), x.fact.dtype)

@@ -4,19 +4,12 @@ import numpy as np
 
 from nnefkit.nnef.facts import FLOAT32, INT64, DType, Fact
 from nnefkit.nnef.values import Tensor
-from nnefkit.onnx.importer.builder import GraphBuilder
+from nnefkit.onnx.importer.builder import FromOnnx
 from nnefkit.onnx.importer.reading import dtype_of, type_code
-from nnefkit.onnx.importer.rule import (
-    OnnxNode,
-    Rules,
-    unsupported,
-)
+from nnefkit.onnx.importer.rule import OnnxNode, Rules, unsupported
 from nnefkit.onnx.importer.shape_arithmetic import as_integers
 from nnefkit.registry import emit
-from nnefkit.registry.standard.binary import (
-    EQ,
-    SUB,
-)
+from nnefkit.registry.standard.binary import EQ, SUB
 from nnefkit.registry.tract_core.arrays import Range
 from nnefkit.registry.tract_core.types import datum_type_name
 from nnefkit.registry.tract_onnx.randomness import Multinomial, Random
@@ -31,7 +24,7 @@ _CONSTANT_TYPES = {
 
 
 @RULES.add("Constant", "a literal, or `variable`")
-def constant(g: GraphBuilder, node: OnnxNode) -> Tensor:
+def constant(g: FromOnnx, node: OnnxNode) -> Tensor:
     (name,) = node.attributes
     if name in _CONSTANT_TYPES:
         return g.constant(node[name], _CONSTANT_TYPES[name])
@@ -49,7 +42,7 @@ def constant(g: GraphBuilder, node: OnnxNode) -> Tensor:
 
 
 @RULES.add("ConstantOfShape", "`tract_core_broadcast`")
-def constant_of_shape(g: GraphBuilder, node: OnnxNode, shape: Tensor) -> Tensor:
+def constant_of_shape(g: FromOnnx, node: OnnxNode, shape: Tensor) -> Tensor:
     value = node.get("value", np.zeros((), FLOAT32))
     if "value" in node.attributes:
         dtype_of(node.attributes["value"].t.data_type)
@@ -57,7 +50,7 @@ def constant_of_shape(g: GraphBuilder, node: OnnxNode, shape: Tensor) -> Tensor:
 
 
 @RULES.add("Range", "`tract_core_range`")
-def range_(g: GraphBuilder, node: OnnxNode, *bounds: Tensor) -> Tensor:
+def range_(g: FromOnnx, node: OnnxNode, *bounds: Tensor) -> Tensor:
     numbers = [g.scalar(emit.cast_wide(g, bound)) for bound in bounds]
     if any(number.fact.value is None for number in numbers):  # perhaps an extent, as a float
         whole = [as_integers(g, number, INT64, may_round=False) for number in numbers]
@@ -68,7 +61,7 @@ def range_(g: GraphBuilder, node: OnnxNode, *bounds: Tensor) -> Tensor:
 
 
 @RULES.add("EyeLike", "`tract_core_range`, `eq`")
-def eye_like(g: GraphBuilder, node: OnnxNode, like: Tensor) -> Tensor:
+def eye_like(g: FromOnnx, node: OnnxNode, like: Tensor) -> Tensor:
     diagonals = g.apply(SUB, g.positions(like, 1), g.positions(like, 0))
     return emit.cast(g, g.elementwise(EQ, diagonals, node["k"]), _result_type(node, like))
 
@@ -78,7 +71,7 @@ def _result_type(node: OnnxNode, like: Tensor | None) -> DType:
 
 
 @RULES.add("RandomNormal RandomNormalLike RandomUniform RandomUniformLike", "`tract_onnx_random`")
-def random(g: GraphBuilder, node: OnnxNode, like: Tensor | None = None) -> Tensor:
+def random(g: FromOnnx, node: OnnxNode, like: Tensor | None = None) -> Tensor:
     is_normal, seed = "Normal" in node.op_type, node.get("seed")
     op = Random(
         datum_type=datum_type_name(Fact(_result_type(node, like), ())),
@@ -91,6 +84,6 @@ def random(g: GraphBuilder, node: OnnxNode, like: Tensor | None = None) -> Tenso
 
 
 @RULES.add("Multinomial", "`tract_onnx_multinomial`")
-def multinomial(g: GraphBuilder, node: OnnxNode, x: Tensor) -> Tensor:
+def multinomial(g: FromOnnx, node: OnnxNode, x: Tensor) -> Tensor:
     op = Multinomial(dtype=node["dtype"], sample_size=node["sample_size"], seed=node.get("seed"))
     return g.apply(op, x)

@@ -8,22 +8,10 @@ from nnefkit.grammar.errors import require
 from nnefkit.nnef import dims
 from nnefkit.nnef.facts import INT64
 from nnefkit.nnef.values import Tensor
-from nnefkit.onnx.importer.builder import GraphBuilder
-from nnefkit.onnx.importer.rule import (
-    OnnxNode,
-    Rules,
-)
+from nnefkit.onnx.importer.builder import FromOnnx
+from nnefkit.onnx.importer.rule import OnnxNode, Rules
 from nnefkit.registry import emit
-from nnefkit.registry.standard.binary import (
-    ADD,
-    DIV,
-    EQ,
-    GT,
-    LT,
-    MUL,
-    SUB,
-    Select,
-)
+from nnefkit.registry.standard.binary import ADD, DIV, EQ, GT, LT, MUL, SUB, Select
 from nnefkit.registry.tract_core.indexing import (
     GatherElements,
     GatherNd,
@@ -39,7 +27,7 @@ _REDUCTIONS = {name: name for name in ("none", "add", "mul", "min", "max")}
 
 
 @RULES.add("Gather", "`tract_core_gather`; for one known index, `slice`")
-def gather(g: GraphBuilder, node: OnnxNode, x: Tensor, indices: Tensor) -> Tensor:
+def gather(g: FromOnnx, node: OnnxNode, x: Tensor, indices: Tensor) -> Tensor:
     axis, value = node.axis(x.fact.rank), indices.fact.value
     if value is None or value.ndim or value.dtype == object or x.fact.value is not None:
         return g.apply(TractGather(axis=axis), x, g.as_index(indices))
@@ -51,24 +39,24 @@ def gather(g: GraphBuilder, node: OnnxNode, x: Tensor, indices: Tensor) -> Tenso
 
 
 @RULES.add("ArrayFeatureExtractor", "`tract_core_gather`", "ai.onnx.ml")
-def array_feature_extractor(g: GraphBuilder, node: OnnxNode, x: Tensor, indices: Tensor) -> Tensor:
+def array_feature_extractor(g: FromOnnx, node: OnnxNode, x: Tensor, indices: Tensor) -> Tensor:
     rows = emit.to_rank(g, x, 2)
     return g.apply(TractGather(axis=rows.fact.rank - 1), rows, _flat(g, indices))
 
 
 @RULES.add("GatherElements", "`tract_core_gather_elements`")
-def gather_elements(g: GraphBuilder, node: OnnxNode, x: Tensor, indices: Tensor) -> Tensor:
+def gather_elements(g: FromOnnx, node: OnnxNode, x: Tensor, indices: Tensor) -> Tensor:
     return g.apply(GatherElements(axis=node.axis(x.fact.rank)), x, indices)
 
 
 @RULES.add("GatherND", "`tract_core_gather_nd`")
-def gather_nd(g: GraphBuilder, node: OnnxNode, x: Tensor, indices: Tensor) -> Tensor:
+def gather_nd(g: FromOnnx, node: OnnxNode, x: Tensor, indices: Tensor) -> Tensor:
     return g.apply(GatherNd(batch_dims=node.get("batch_dims", 0)), x, indices)
 
 
 @RULES.add("Scatter ScatterElements", "`tract_core_scatter_elements`")
 @RULES.add("ScatterND", "`tract_core_scatter_nd`")
-def scatter(g: GraphBuilder, node: OnnxNode, x: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
+def scatter(g: FromOnnx, node: OnnxNode, x: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
     op = (
         ScatterNd() if node.op_type == "ScatterND" else ScatterElements(axis=node.axis(x.fact.rank))
     )
@@ -78,7 +66,7 @@ def scatter(g: GraphBuilder, node: OnnxNode, x: Tensor, indices: Tensor, updates
 
 @RULES.add("TensorScatter", "`tract_core_scatter_elements`")
 def tensor_scatter(
-    g: GraphBuilder, node: OnnxNode, cache: Tensor, update: Tensor, starts: Tensor | None = None
+    g: FromOnnx, node: OnnxNode, cache: Tensor, update: Tensor, starts: Tensor | None = None
 ) -> Tensor:
     axis = node.axis(cache.fact.rank)
     places = g.positions(update, axis)
@@ -95,7 +83,7 @@ def tensor_scatter(
 
 
 @RULES.add("ReverseSequence", "`tract_core_gather_elements`")
-def reverse_sequence(g: GraphBuilder, node: OnnxNode, x: Tensor, lengths: Tensor) -> Tensor:
+def reverse_sequence(g: FromOnnx, node: OnnxNode, x: Tensor, lengths: Tensor) -> Tensor:
     time, batch = node.axis(2, "time_axis"), node.axis(2, "batch_axis")
     ends = emit.unsqueeze(g, lengths, *(axis for axis in range(x.fact.rank) if axis != batch))
     steps = g.positions(x, time)
@@ -105,9 +93,7 @@ def reverse_sequence(g: GraphBuilder, node: OnnxNode, x: Tensor, lengths: Tensor
 
 
 @RULES.add("OneHot", "`eq`, `select`")
-def one_hot(
-    g: GraphBuilder, node: OnnxNode, indices: Tensor, depth: Tensor, values: Tensor
-) -> Tensor:
+def one_hot(g: FromOnnx, node: OnnxNode, indices: Tensor, depth: Tensor, values: Tensor) -> Tensor:
     (count,), axis = g.extents(emit.cast(g, depth, INT64)), node.axis(indices.fact.rank + 1)
     indices = emit.unsqueeze(g, emit.cast(g, indices, INT64), axis)
     if node.opset >= 11:
@@ -120,17 +106,17 @@ def one_hot(
 
 
 @RULES.add("TopK", "`tract_core_topk`")
-def top_k(g: GraphBuilder, node: OnnxNode, x: Tensor, k: Tensor | None = None) -> Sequence[Tensor]:
+def top_k(g: FromOnnx, node: OnnxNode, x: Tensor, k: Tensor | None = None) -> Sequence[Tensor]:
     op = TopK(axis=node.axis(x.fact.rank), largest=bool(node.get("largest", 1)))
     return g.apply_all(op, x, g.as_index(g.scalar(k)) if k else node["k"])
 
 
 @RULES.add("NonZero", "`tract_onnx_non_zero`")
-def non_zero(g: GraphBuilder, node: OnnxNode, x: Tensor) -> Tensor:
+def non_zero(g: FromOnnx, node: OnnxNode, x: Tensor) -> Tensor:
     return _non_zero(g, x if x.fact.rank else emit.unsqueeze(g, x, 0))
 
 
-def _non_zero(g: GraphBuilder, x: Tensor) -> Tensor:
+def _non_zero(g: FromOnnx, x: Tensor) -> Tensor:
     """Its count has a symbol, the same one for each use of a mask."""
     if x.fact.value is not None and x.fact.value.dtype != object:
         return g.constant(np.argwhere(x.fact.value).T, INT64)
@@ -140,18 +126,18 @@ def _non_zero(g: GraphBuilder, x: Tensor) -> Tensor:
 
 
 @RULES.add("Compress", "`tract_onnx_non_zero`, `tract_core_gather`")
-def compress(g: GraphBuilder, node: OnnxNode, x: Tensor, condition: Tensor) -> Tensor:
+def compress(g: FromOnnx, node: OnnxNode, x: Tensor, condition: Tensor) -> Tensor:
     x, axis = (_flat(g, x), 0) if node.get("axis") is None else (x, node.axis(x.fact.rank))
     return g.apply(TractGather(axis=axis), x, emit.squeeze(g, _non_zero(g, condition), 0))
 
 
-def _flat(g: GraphBuilder, x: Tensor) -> Tensor:
+def _flat(g: FromOnnx, x: Tensor) -> Tensor:
     return x if x.fact.rank == 1 else emit.reshape(g, x, [-1])
 
 
 @RULES.add("NonMaxSuppression", "`tract_onnx_non_max_suppression`")
 def non_max_suppression(
-    g: GraphBuilder,
+    g: FromOnnx,
     node: OnnxNode,
     boxes: Tensor,
     scores: Tensor,

@@ -2,22 +2,11 @@
 
 from nnefkit.nnef.values import Tensor
 from nnefkit.onnx.importer import fragments
-from nnefkit.onnx.importer.builder import GraphBuilder
+from nnefkit.onnx.importer.builder import FromOnnx
 from nnefkit.onnx.importer.reading import dtype_of
-from nnefkit.onnx.importer.rule import (
-    OnnxNode,
-    Rules,
-    positive_axis,
-    unsupported,
-)
+from nnefkit.onnx.importer.rule import OnnxNode, Rules, positive_axis, unsupported
 from nnefkit.registry import emit
-from nnefkit.registry.standard.binary import (
-    ADD,
-    DIV,
-    EQ,
-    SUB,
-    Select,
-)
+from nnefkit.registry.standard.binary import ADD, DIV, EQ, SUB, Select
 from nnefkit.registry.standard.normalizations import BatchNormalization
 from nnefkit.registry.standard.reductions import MeanReduce, SumReduce
 from nnefkit.registry.standard.unary import ABS, RSQRT, SQR, SQRT
@@ -26,7 +15,7 @@ from nnefkit.registry.tract_onnx.images import Lrn
 RULES = Rules()
 
 
-def _by_channel(g: GraphBuilder, values: Tensor, like: Tensor) -> Tensor:
+def _by_channel(g: FromOnnx, values: Tensor, like: Tensor) -> Tensor:
     """With an axis in front, NNEF broadcasts these along the channels."""
     return (
         emit.unsqueeze(g, emit.cast(g, values, like.fact.dtype), 0)
@@ -37,7 +26,7 @@ def _by_channel(g: GraphBuilder, values: Tensor, like: Tensor) -> Tensor:
 
 @RULES.add("BatchNormalization", "`batch_normalization`; not in training mode")
 def batch_normalization(
-    g: GraphBuilder,
+    g: FromOnnx,
     node: OnnxNode,
     x: Tensor,
     scale: Tensor,
@@ -53,7 +42,7 @@ def batch_normalization(
 
 @RULES.add("InstanceNormalization", "the fragment `layer_norm`")
 def instance_normalization(
-    g: GraphBuilder, node: OnnxNode, x: Tensor, scale: Tensor, bias: Tensor
+    g: FromOnnx, node: OnnxNode, x: Tensor, scale: Tensor, bias: Tensor
 ) -> Tensor:
     wide, op = (
         emit.cast_wide(g, x),
@@ -66,7 +55,7 @@ def instance_normalization(
 
 @RULES.add("GroupNormalization", "`reshape`, the fragment `layer_norm`")
 def group_normalization(
-    g: GraphBuilder, node: OnnxNode, x: Tensor, scale: Tensor, bias: Tensor
+    g: FromOnnx, node: OnnxNode, x: Tensor, scale: Tensor, bias: Tensor
 ) -> Tensor:
     """Opset 18 has a scale and a bias for each group, and opset 21 for each channel."""
     groups = node["num_groups"]
@@ -83,7 +72,7 @@ def _last_axes(node: OnnxNode, x: Tensor) -> tuple[int, ...]:
 
 
 def layer_norm(
-    g: GraphBuilder, x: Tensor, scale: Tensor, bias: Tensor | None, op: fragments.LayerNorm
+    g: FromOnnx, x: Tensor, scale: Tensor, bias: Tensor | None, op: fragments.LayerNorm
 ) -> Tensor:
     wide = (emit.cast_wide(g, tensor) for tensor in (x, scale, bias or g.tensor(0.0)))
     return emit.cast(g, g.elementwise(op, *wide), x.fact.dtype)
@@ -91,7 +80,7 @@ def layer_norm(
 
 @RULES.add("LayerNormalization", "the fragment `layer_norm`")
 def layer_normalization(
-    g: GraphBuilder, node: OnnxNode, x: Tensor, scale: Tensor, bias: Tensor | None = None
+    g: FromOnnx, node: OnnxNode, x: Tensor, scale: Tensor, bias: Tensor | None = None
 ) -> list[Tensor]:
     axes, epsilon = _last_axes(node, x), node.get("epsilon", 1e-5)
     y = layer_norm(g, x, scale, bias, fragments.LayerNorm(axes=axes, epsilon=epsilon))
@@ -104,7 +93,7 @@ def layer_normalization(
 
 
 @RULES.add("RMSNormalization SimplifiedLayerNormalization", "the fragment `rms_norm`")
-def rms_normalization(g: GraphBuilder, node: OnnxNode, x: Tensor, scale: Tensor) -> Tensor:
+def rms_normalization(g: FromOnnx, node: OnnxNode, x: Tensor, scale: Tensor) -> Tensor:
     op, wide = (
         fragments.RmsNorm(axes=_last_axes(node, x), epsilon=node.get("epsilon", 1e-5)),
         emit.cast_wide(g, x),
@@ -115,7 +104,7 @@ def rms_normalization(g: GraphBuilder, node: OnnxNode, x: Tensor, scale: Tensor)
 
 
 @RULES.add("LpNormalization", "`sum_reduce`, `div`")
-def lp_normalization(g: GraphBuilder, node: OnnxNode, x: Tensor) -> Tensor:
+def lp_normalization(g: FromOnnx, node: OnnxNode, x: Tensor) -> Tensor:
     wide, total = emit.cast_wide(g, x), SumReduce(axes=(node.axis(x.fact.rank),))
     norm = g.apply(total, g.apply(node.choice("p", {1: ABS, 2: SQR}), wide))
     norm = g.apply(SQRT, norm) if node["p"] == 2 else norm
@@ -124,5 +113,5 @@ def lp_normalization(g: GraphBuilder, node: OnnxNode, x: Tensor) -> Tensor:
 
 
 @RULES.add("LRN", "`tract_onnx_lrn`")
-def local_response_normalization(g: GraphBuilder, node: OnnxNode, x: Tensor) -> Tensor:
+def local_response_normalization(g: FromOnnx, node: OnnxNode, x: Tensor) -> Tensor:
     return g.apply(Lrn(**{name: node[name] for name in ("alpha", "beta", "bias", "size")}), x)

@@ -5,17 +5,10 @@ from string import ascii_letters
 
 from nnefkit.grammar.errors import require
 from nnefkit.nnef.values import Tensor
-from nnefkit.onnx.importer.builder import GraphBuilder
-from nnefkit.onnx.importer.rule import (
-    OnnxNode,
-    Rules,
-    unsupported,
-)
+from nnefkit.onnx.importer.builder import FromOnnx
+from nnefkit.onnx.importer.rule import OnnxNode, Rules, unsupported
 from nnefkit.registry import emit
-from nnefkit.registry.standard.binary import (
-    ADD,
-    MUL,
-)
+from nnefkit.registry.standard.binary import ADD, MUL
 from nnefkit.registry.standard.products import Linear, MatMul
 from nnefkit.registry.tract_core.einsum import Einsum
 from nnefkit.registry.tract_core.types import datum_type_name
@@ -23,7 +16,7 @@ from nnefkit.registry.tract_core.types import datum_type_name
 RULES = Rules()
 
 
-def as_matrices(g: GraphBuilder, a: Tensor, b: Tensor) -> tuple[Tensor, Tensor, list[int]]:
+def as_matrices(g: FromOnnx, a: Tensor, b: Tensor) -> tuple[Tensor, Tensor, list[int]]:
     """Two operands of numpy's `matmul` in one rank, and the axes that their product then loses."""
     require(a.fact.rank and b.fact.rank, "it cannot multiply a tensor of rank 0")
     rank = max(a.fact.rank, b.fact.rank, 2)
@@ -33,14 +26,14 @@ def as_matrices(g: GraphBuilder, a: Tensor, b: Tensor) -> tuple[Tensor, Tensor, 
 
 
 @RULES.add("MatMul", "`matmul`")
-def matmul(g: GraphBuilder, node: OnnxNode, a: Tensor, b: Tensor) -> Tensor:
+def matmul(g: FromOnnx, node: OnnxNode, a: Tensor, b: Tensor) -> Tensor:
     a, b, lost = as_matrices(g, a, b)
     return emit.squeeze(g, g.apply(MatMul(), a, b), *lost)
 
 
 @RULES.add("Gemm", "`linear`, `matmul`")
 def gemm(
-    g: GraphBuilder, node: OnnxNode, a: Tensor, b: Tensor, c: Tensor | None = None
+    g: FromOnnx, node: OnnxNode, a: Tensor, b: Tensor, c: Tensor | None = None
 ) -> Tensor | None:
     if (a.fact.rank, b.fact.rank) != (2, 2) and node.opset >= 29:
         return None
@@ -52,14 +45,14 @@ def gemm(
     return g.elementwise(ADD, product, bias) if bias else product
 
 
-def _scaled(g: GraphBuilder, x: Tensor, factor: float) -> Tensor:
+def _scaled(g: FromOnnx, x: Tensor, factor: float) -> Tensor:
     if x.fact.dtype.kind != "f" and factor != int(factor):
         raise unsupported(f"integers cannot be scaled by {factor}")
     return x if factor == 1 else g.elementwise(MUL, x, factor)
 
 
 @RULES.add("Einsum", "`tract_core_einsum`")
-def einsum(g: GraphBuilder, node: OnnxNode, *inputs: Tensor) -> Tensor:
+def einsum(g: FromOnnx, node: OnnxNode, *inputs: Tensor) -> Tensor:
     equation = node["equation"].replace(" ", "")
     left, arrow, output = equation.partition("->")
     terms = left.split(",")

@@ -9,23 +9,14 @@ from nnefkit.nnef import dims
 from nnefkit.nnef.facts import FLOAT32, INT32, Fact
 from nnefkit.nnef.values import Tensor
 from nnefkit.onnx.importer import fragments
-from nnefkit.onnx.importer.builder import GraphBuilder
+from nnefkit.onnx.importer.builder import FromOnnx
 from nnefkit.onnx.importer.operators.products import as_matrices
 from nnefkit.onnx.importer.operators.slicing import part
 from nnefkit.onnx.importer.operators.windows import conv_attributes
 from nnefkit.onnx.importer.reading import dtype_of, type_name, widened_dtype
-from nnefkit.onnx.importer.rule import (
-    OnnxNode,
-    Rules,
-    positive_axis,
-    unsupported,
-)
+from nnefkit.onnx.importer.rule import OnnxNode, Rules, positive_axis, unsupported
 from nnefkit.registry import emit
-from nnefkit.registry.standard.binary import (
-    DIV,
-    MAX,
-    MIN,
-)
+from nnefkit.registry.standard.binary import DIV, MAX, MIN
 from nnefkit.registry.tract_core.quantized import QuantizedConv, QuantizedEinsum
 from nnefkit.registry.tract_core.types import datum_type_name
 
@@ -33,7 +24,7 @@ RULES = Rules()
 _NARROW_RANGES = {"int4": (-8, 7), "uint4": (0, 15), "int2": (-2, 1), "uint2": (0, 3)}
 
 
-def _per_item(g: GraphBuilder, node: OnnxNode, x: Tensor, parameter: Tensor | None) -> Tensor:
+def _per_item(g: FromOnnx, node: OnnxNode, x: Tensor, parameter: Tensor | None) -> Tensor:
     """A scale or a zero point, shaped to broadcast against `x`."""
     if parameter is None:
         return g.tensor(0)
@@ -51,7 +42,7 @@ def _per_item(g: GraphBuilder, node: OnnxNode, x: Tensor, parameter: Tensor | No
 
 @RULES.add("QuantizeLinear", "the fragment `quantize_linear`")
 def quantize_linear(
-    g: GraphBuilder, node: OnnxNode, x: Tensor, scale: Tensor, zero: Tensor | None = None
+    g: FromOnnx, node: OnnxNode, x: Tensor, scale: Tensor, zero: Tensor | None = None
 ) -> Tensor:
     code = (
         g.shared.stored_types.get(zero) if zero else node.get("output_dtype") or TensorProto.UINT8
@@ -70,14 +61,14 @@ def quantize_linear(
     return codes
 
 
-def _zero_point(g: GraphBuilder, node: OnnxNode, x: Tensor, zero: Tensor | None) -> Tensor:
+def _zero_point(g: FromOnnx, node: OnnxNode, x: Tensor, zero: Tensor | None) -> Tensor:
     is_zero = zero is not None and zero.fact.value is not None and not zero.fact.value.any()
     return _per_item(g, node, x, None if is_zero else zero)
 
 
 @RULES.add("DequantizeLinear", "the fragment `dequantize_linear`")
 def dequantize_linear(
-    g: GraphBuilder, node: OnnxNode, x: Tensor, scale: Tensor, zero: Tensor | None = None
+    g: FromOnnx, node: OnnxNode, x: Tensor, scale: Tensor, zero: Tensor | None = None
 ) -> Tensor:
     dtype = dtype_of(node["output_dtype"]) if node.get("output_dtype") else scale.fact.dtype
     steps = emit.cast(g, _per_item(g, node, x, scale), FLOAT32)
@@ -87,11 +78,11 @@ def dequantize_linear(
 
 
 @RULES.add("DynamicQuantizeLinear", "the fragment `dynamic_quantize_linear`")
-def dynamic_quantize_linear(g: GraphBuilder, node: OnnxNode, x: Tensor) -> Sequence[Tensor]:
+def dynamic_quantize_linear(g: FromOnnx, node: OnnxNode, x: Tensor) -> Sequence[Tensor]:
     return g.apply_all(fragments.DynamicQuantizeLinear(axes=tuple(range(x.fact.rank))), x)
 
 
-def _compact(g: GraphBuilder, tensor: Tensor | None, default: float) -> Tensor:
+def _compact(g: FromOnnx, tensor: Tensor | None, default: float) -> Tensor:
     """A zero point or a scale: a scalar where all its items are equal."""
     if tensor is None:
         return g.tensor(default)
@@ -101,16 +92,16 @@ def _compact(g: GraphBuilder, tensor: Tensor | None, default: float) -> Tensor:
     return g.scalar(tensor) if dims.volume(tensor.fact.shape) == 1 else tensor
 
 
-def _parameters(g: GraphBuilder, *pairs: Tensor | None) -> list[Tensor]:
+def _parameters(g: FromOnnx, *pairs: Tensor | None) -> list[Tensor]:
     """Three pairs of a zero point and a scale."""
     return [_compact(g, x, default) for x, default in zip(pairs, (0, 1.0) * 3, strict=True)]
 
 
-def _as_tract_takes(g: GraphBuilder, tensor: Tensor) -> Tensor:
+def _as_tract_takes(g: FromOnnx, tensor: Tensor) -> Tensor:
     return emit.cast(g, tensor, FLOAT32 if tensor.fact.dtype.kind == "f" else INT32)
 
 
-def _subscripts(g: GraphBuilder, rank: int, parameters: list[Tensor]) -> tuple[str, list[Tensor]]:
+def _subscripts(g: FromOnnx, rank: int, parameters: list[Tensor]) -> tuple[str, list[Tensor]]:
     """The einsum of a quantized product, and its parameters without their axis of extent 1."""
     batch = ascii_lowercase.translate(dict.fromkeys(map(ord, "kmn")))[: rank - 2]
     terms, squeezed = [f"{batch}mk", f"{batch}kn", ""], []
@@ -124,7 +115,7 @@ def _subscripts(g: GraphBuilder, rank: int, parameters: list[Tensor]) -> tuple[s
 
 @RULES.add("MatMulInteger", "the fragment `matmul_integer`")
 def matmul_integer(
-    g: GraphBuilder,
+    g: FromOnnx,
     node: OnnxNode,
     a: Tensor,
     b: Tensor,
@@ -138,7 +129,7 @@ def matmul_integer(
 
 
 @RULES.add("QLinearMatMul", "`tract_core_einsum_q`")
-def qlinear_matmul(g: GraphBuilder, node: OnnxNode, *inputs: Tensor) -> Tensor:
+def qlinear_matmul(g: FromOnnx, node: OnnxNode, *inputs: Tensor) -> Tensor:
     a, a_scale, a_zero, b, b_scale, b_zero, scale, zero = inputs
     a, b, lost = as_matrices(g, a, b)
     parameters = _parameters(g, a_zero, a_scale, b_zero, b_scale, zero, scale)
@@ -149,7 +140,7 @@ def qlinear_matmul(g: GraphBuilder, node: OnnxNode, *inputs: Tensor) -> Tensor:
 
 
 def _conv(
-    g: GraphBuilder, node: OnnxNode, x: Tensor, w: Tensor, operands: list[Tensor], to: str
+    g: FromOnnx, node: OnnxNode, x: Tensor, w: Tensor, operands: list[Tensor], to: str
 ) -> Tensor:
     op = QuantizedConv(**conv_attributes(g, node, x, w), output_dt=to)
     return g.apply(op, x, w, *(_as_tract_takes(g, tensor) for tensor in operands))
@@ -157,7 +148,7 @@ def _conv(
 
 @RULES.add("ConvInteger", "`tract_core_qconv`")
 def conv_integer(
-    g: GraphBuilder,
+    g: FromOnnx,
     node: OnnxNode,
     x: Tensor,
     w: Tensor,
@@ -169,7 +160,7 @@ def conv_integer(
 
 
 @RULES.add("QLinearConv", "`tract_core_qconv`")
-def qlinear_conv(g: GraphBuilder, node: OnnxNode, *inputs: Tensor) -> Tensor:
+def qlinear_conv(g: FromOnnx, node: OnnxNode, *inputs: Tensor) -> Tensor:
     x, x_scale, x_zero, w, w_scale, w_zero, scale, zero, *bias = inputs
     parameters = _parameters(g, w_zero, w_scale, x_zero, x_scale, zero, scale)
     operands = [bias[0] if bias else g.tensor(0), *parameters]

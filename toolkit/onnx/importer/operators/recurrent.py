@@ -9,32 +9,20 @@ from nnefkit.grammar.errors import require
 from nnefkit.nnef.facts import INT64
 from nnefkit.nnef.values import Tensor
 from nnefkit.onnx.importer import fragments
-from nnefkit.onnx.importer.builder import GraphBuilder
+from nnefkit.onnx.importer.builder import FromOnnx
 from nnefkit.onnx.importer.operators.slicing import part, parts
-from nnefkit.onnx.importer.rule import (
-    OnnxNode,
-    Rules,
-    unsupported,
-)
+from nnefkit.onnx.importer.rule import OnnxNode, Rules, unsupported
 from nnefkit.onnx.importer.scans import ScanBuilder
 from nnefkit.registry import emit
 from nnefkit.registry.standard.activations import Elu, LeakyRelu
-from nnefkit.registry.standard.binary import (
-    ADD,
-    DIV,
-    GT,
-    LT,
-    MUL,
-    SUB,
-    Select,
-)
+from nnefkit.registry.standard.binary import ADD, DIV, GT, LT, MUL, SUB, Select
 from nnefkit.registry.standard.products import Linear
 from nnefkit.registry.standard.unary import ABS, SIGMOID, TANH
 from nnefkit.registry.tract_core.arrays import Broadcast
 from nnefkit.registry.tract_core.cells import GruEpilogue, LstmEpilogue
 
 RULES = Rules()
-Activation = Callable[[GraphBuilder, Tensor], Tensor]
+Activation = Callable[[FromOnnx, Tensor], Tensor]
 
 _FUNCTIONS: dict[str, tuple[tuple[float, ...], Callable[..., Tensor]]] = {
     "relu": ((), lambda g, x: g.elementwise("relu", x)),
@@ -63,7 +51,7 @@ _USUAL = {"RNN": ["tanh"], "GRU": ["sigmoid", "tanh"], "LSTM": ["sigmoid", "tanh
 class Cell:
     """One direction of a layer, as its body sees it. Tensors are [1, batch, width]."""
 
-    g: GraphBuilder
+    g: FromOnnx
     node: OnnxNode
     hidden: int
     weights: Tensor
@@ -138,7 +126,7 @@ _STEPS: dict[str, Callable[..., Sequence[Tensor]]] = {
 
 @RULES.add("RNN GRU LSTM", "`linear`, `tract_core_scan`")
 def recurrent(
-    g: GraphBuilder,
+    g: FromOnnx,
     node: OnnxNode,
     x: Tensor,
     w: Tensor,
@@ -214,7 +202,7 @@ def _activations(node: OnnxNode, directions: int) -> tuple[list[str], list[Activ
     return names, list(map(activation, names))
 
 
-def _live_steps(g: GraphBuilder, x: Tensor, lengths: Tensor | None) -> Tensor | None:
+def _live_steps(g: FromOnnx, x: Tensor, lengths: Tensor | None) -> Tensor | None:
     """[time, batch, 1]: whether a step lies within its sequence. None if all do."""
     if lengths is None:
         return None

@@ -7,22 +7,11 @@ import numpy as np
 
 from nnefkit.nnef.facts import BOOL, FLOAT32
 from nnefkit.nnef.values import Tensor
-from nnefkit.onnx.importer.builder import GraphBuilder
-from nnefkit.onnx.importer.rule import (
-    OnnxNode,
-    Rule,
-    Rules,
-    positive_axes,
-    positive_axis,
-)
+from nnefkit.onnx.importer.builder import FromOnnx
+from nnefkit.onnx.importer.rule import OnnxNode, Rule, Rules, positive_axes, positive_axis
 from nnefkit.onnx.importer.scans import ScanBuilder
 from nnefkit.registry import emit
-from nnefkit.registry.standard.binary import (
-    ADD,
-    MUL,
-    SUB,
-    Select,
-)
+from nnefkit.registry.standard.binary import ADD, MUL, SUB, Select
 from nnefkit.registry.standard.reductions import (
     AllReduce,
     AnyReduce,
@@ -43,11 +32,11 @@ from nnefkit.registry.tract_core.reductions import (
 
 RULES = Rules()
 Axes = tuple[int, ...]
-Reduce = Callable[[GraphBuilder, Tensor, Axes], Tensor]
+Reduce = Callable[[FromOnnx, Tensor, Axes], Tensor]
 
 
 def _by(numeric: Any, logical: Any = None) -> Reduce:
-    def reduced(g: GraphBuilder, x: Tensor, axes: Axes) -> Tensor:
+    def reduced(g: FromOnnx, x: Tensor, axes: Axes) -> Tensor:
         kind = logical if logical and x.fact.dtype == BOOL else numeric
         return g.apply(kind(axes=axes), x) if axes else x
 
@@ -58,14 +47,14 @@ _sum = _by(SumReduce)
 
 
 def _in_floats(formula: Reduce) -> Reduce:
-    def reduced(g: GraphBuilder, x: Tensor, axes: Axes) -> Tensor:
+    def reduced(g: FromOnnx, x: Tensor, axes: Axes) -> Tensor:
         wide = emit.cast(g, x, np.promote_types(x.fact.dtype, FLOAT32))
         return emit.cast(g, formula(g, wide, axes), x.fact.dtype)
 
     return reduced
 
 
-def _log_sum_exp(g: GraphBuilder, x: Tensor, axes: Axes) -> Tensor:
+def _log_sum_exp(g: FromOnnx, x: Tensor, axes: Axes) -> Tensor:
     """The largest item is taken out so that no power overflows, unless it is infinite."""
     peak = _by(MaxReduce)(g, x, axes)
     peak = g.elementwise(Select(), g.elementwise("tract_core_is_inf", peak), 0, peak)
@@ -92,7 +81,7 @@ _REDUCTIONS: dict[str, tuple[str, Reduce]] = {
 }
 
 
-def _reduction(g: GraphBuilder, node: OnnxNode, x: Tensor, axes: Tensor | None = None) -> Tensor:
+def _reduction(g: FromOnnx, node: OnnxNode, x: Tensor, axes: Tensor | None = None) -> Tensor:
     rank = x.fact.rank
     given = [] if axes and axes.fact.shape == (0,) else node.integers(g, "axes", axes)
     everything = () if node.get("noop_with_empty_axes") else range(rank)
@@ -106,7 +95,7 @@ RULES += [Rule(name, becomes, _reduction) for name, (becomes, _) in _REDUCTIONS.
 
 @RULES.add("ArgMax", "`argmax_reduce`, `tract_core_argmax_reduce_last`")
 @RULES.add("ArgMin", "`argmin_reduce`, `tract_core_argmin_reduce_last`")
-def arg_extreme(g: GraphBuilder, node: OnnxNode, x: Tensor) -> Tensor:
+def arg_extreme(g: FromOnnx, node: OnnxNode, x: Tensor) -> Tensor:
     first, last = (
         (ArgmaxReduce, ArgmaxReduceLast)
         if node.op_type == "ArgMax"
@@ -117,18 +106,18 @@ def arg_extreme(g: GraphBuilder, node: OnnxNode, x: Tensor) -> Tensor:
     return index if node["keepdims"] else emit.squeeze(g, index, axis)
 
 
-def _axis_from(g: GraphBuilder, x: Tensor, axis: Tensor) -> int:
+def _axis_from(g: FromOnnx, x: Tensor, axis: Tensor) -> int:
     return positive_axis(g.value(axis, "'axis'").item(), x.fact.rank)
 
 
 @RULES.add("CumSum", "`tract_core_cumsum`")
-def cumulative_sum(g: GraphBuilder, node: OnnxNode, x: Tensor, axis: Tensor) -> Tensor:
+def cumulative_sum(g: FromOnnx, node: OnnxNode, x: Tensor, axis: Tensor) -> Tensor:
     flags = {name: bool(node[name]) for name in ("exclusive", "reverse")}
     return g.apply(Cumsum(axis=_axis_from(g, x, axis), **flags), x)
 
 
 @RULES.add("CumProd", "`tract_core_scan`")
-def cumulative_product(g: GraphBuilder, node: OnnxNode, x: Tensor, axis: Tensor) -> Tensor:
+def cumulative_product(g: FromOnnx, node: OnnxNode, x: Tensor, axis: Tensor) -> Tensor:
     along = _axis_from(g, x, axis)
     scan = ScanBuilder(g, "product_step")
     step, shape = -1 if node["reverse"] else 1, g.shape(x)

@@ -6,32 +6,14 @@ import numpy as np
 
 from nnefkit.nnef import dims
 from nnefkit.nnef.dims import Dim
-from nnefkit.nnef.facts import (
-    INT64,
-    require_room,
-)
+from nnefkit.nnef.facts import INT64, require_room
 from nnefkit.nnef.values import Tensor
-from nnefkit.onnx.importer.builder import GraphBuilder
+from nnefkit.onnx.importer.builder import FromOnnx
 from nnefkit.onnx.importer.operators.slicing import part
 from nnefkit.onnx.importer.operators.windows import geometry, written_windows
-from nnefkit.onnx.importer.rule import (
-    OnnxNode,
-    Rules,
-    unsupported,
-)
+from nnefkit.onnx.importer.rule import OnnxNode, Rules, unsupported
 from nnefkit.registry import emit
-from nnefkit.registry.standard.binary import (
-    ADD,
-    AND,
-    DIV,
-    GE,
-    LE,
-    LT,
-    MAX,
-    MIN,
-    MUL,
-    SUB,
-)
+from nnefkit.registry.standard.binary import ADD, AND, DIV, GE, LE, LT, MAX, MIN, MUL, SUB
 from nnefkit.registry.standard.convolution import Deconv
 from nnefkit.registry.standard.products import MatMul
 from nnefkit.registry.standard.reductions import MaxReduce, SumReduce
@@ -46,7 +28,7 @@ RULES = Rules()
 
 
 @RULES.add("Col2Im", "`deconv`")
-def col2im(g: GraphBuilder, node: OnnxNode, x: Tensor, image: Tensor, block: Tensor) -> Tensor:
+def col2im(g: FromOnnx, node: OnnxNode, x: Tensor, image: Tensor, block: Tensor) -> Tensor:
     """A filter of one-hot kernels puts each item of a column at its place in the block."""
     extents, size = tuple(g.extents(image)), g.value(block, "'block_shape'").tolist()
     windows, cells, (batch, depth, _) = written_windows(node, size), prod(size), g.shape(x)
@@ -61,7 +43,7 @@ def col2im(g: GraphBuilder, node: OnnxNode, x: Tensor, image: Tensor, block: Ten
 
 
 @RULES.add("RoiAlign", "`tract_core_einsum`; the mode `avg`")
-def roi_align(g: GraphBuilder, node: OnnxNode, x: Tensor, rois: Tensor, batches: Tensor) -> Tensor:
+def roi_align(g: FromOnnx, node: OnnxNode, x: Tensor, rois: Tensor, batches: Tensor) -> Tensor:
     """Bilinear sampling and averaging both separate by axis, into a matrix for each region."""
     node.choice("mode", {"avg": None})
     modes = {"half_pixel": True, "output_half_pixel": False}
@@ -90,7 +72,7 @@ def roi_align(g: GraphBuilder, node: OnnxNode, x: Tensor, rois: Tensor, batches:
 
 
 def _bin_weights(
-    g: GraphBuilder, start: Tensor, step: Tensor, bins: int, extent: Dim, samples: int
+    g: FromOnnx, start: Tensor, step: Tensor, bins: int, extent: Dim, samples: int
 ) -> Tensor:
     """[regions, bins, extent]: the share of each pixel in each bin. Axis 2 counts samples first."""
     dtype = start.fact.dtype
@@ -126,7 +108,7 @@ def _bin_weights(
 
 @RULES.add("DeformConv", "`tract_core_grid_sample`, `matmul`; on two axes")
 def deform_conv(
-    g: GraphBuilder,
+    g: FromOnnx,
     node: OnnxNode,
     x: Tensor,
     w: Tensor,

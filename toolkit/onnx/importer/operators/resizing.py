@@ -11,13 +11,8 @@ from nnefkit.nnef import dims
 from nnefkit.nnef.dims import Dim
 from nnefkit.nnef.facts import FLOAT32, INT64
 from nnefkit.nnef.values import Tensor
-from nnefkit.onnx.importer.builder import GraphBuilder
-from nnefkit.onnx.importer.rule import (
-    OnnxNode,
-    Rules,
-    positive_axes,
-    unsupported,
-)
+from nnefkit.onnx.importer.builder import FromOnnx
+from nnefkit.onnx.importer.rule import OnnxNode, Rules, positive_axes, unsupported
 from nnefkit.registry import emit
 from nnefkit.registry.tract_core import resize
 from nnefkit.registry.tract_core.grid_sample import GridSample
@@ -31,7 +26,7 @@ _ROUNDINGS = {name: name for name in ("floor", "ceil", "round_prefer_floor", "ro
 
 
 @RULES.add("Resize Upsample", "`tract_core_resize`, `tract_onnx_resize`")
-def resize_(g: GraphBuilder, node: OnnxNode, x: Tensor, *inputs: Tensor | None) -> Tensor:
+def resize_(g: FromOnnx, node: OnnxNode, x: Tensor, *inputs: Tensor | None) -> Tensor:
     if node.opset < 11 or node.op_type == "Upsample":
         return _older_resize(
             g, node, x, inputs[0] if inputs else g.constant(node["scales"], FLOAT32)
@@ -67,7 +62,7 @@ def _scaled(extent: Dim, scale: float) -> Dim:
     return extent * numerator // denominator
 
 
-def _older_resize(g: GraphBuilder, node: OnnxNode, x: Tensor, scales: Any) -> Tensor:
+def _older_resize(g: FromOnnx, node: OnnxNode, x: Tensor, scales: Any) -> Tensor:
     """As onnxruntime reads it, the nearest item lies below when enlarging and above otherwise."""
     op = OnnxResize(
         coord_transformer="asymmetric", interpolator=node.choice("mode", _INTERPOLATORS)
@@ -108,7 +103,7 @@ def _in_core(op: OnnxResize) -> resize.Resize | None:
     return resize.Resize(**shared) if fits and op == OnnxResize(**shared) else None
 
 
-def _spread(g: GraphBuilder, values: Tensor, places: Sequence[int], others: list[int]) -> Tensor:
+def _spread(g: FromOnnx, values: Tensor, places: Sequence[int], others: list[int]) -> Tensor:
     """`others`, with the values put at some places."""
     if list(places) == list(range(len(others))):
         return values if values.fact.value is None else g.constant(values.fact.value)
@@ -118,14 +113,14 @@ def _spread(g: GraphBuilder, values: Tensor, places: Sequence[int], others: list
 
 
 def _by_scales(
-    g: GraphBuilder, op: OnnxResize, x: Tensor, scales: Tensor, roi: Tensor | None
+    g: FromOnnx, op: OnnxResize, x: Tensor, scales: Tensor, roi: Tensor | None
 ) -> Tensor:
     scales = scales if scales.fact.value is None else g.constant(scales.fact.value)
     return g.apply(core, x, scales, None) if (core := _in_core(op)) else g.apply(op, x, scales, roi)
 
 
 def _to_sizes(
-    g: GraphBuilder,
+    g: FromOnnx,
     node: OnnxNode,
     op: OnnxResize,
     x: Tensor,
@@ -170,7 +165,7 @@ def _to_sizes(
 
 
 @RULES.add("GridSample", "`tract_core_grid_sample`")
-def grid_sample(g: GraphBuilder, node: OnnxNode, x: Tensor, grid: Tensor) -> Tensor:
+def grid_sample(g: FromOnnx, node: OnnxNode, x: Tensor, grid: Tensor) -> Tensor:
     modes = {name: name for name in ("bilinear", "nearest", "bicubic")}
     op = GridSample(
         mode=node.choice("mode", modes | {"linear": "bilinear", "cubic": "bicubic"}),

@@ -4,32 +4,29 @@ from nnefkit.grammar.errors import require
 from nnefkit.grammar.limits import current_limits, past_limit
 from nnefkit.nnef.facts import INT64
 from nnefkit.nnef.values import Tensor
-from nnefkit.onnx.importer.builder import GraphBuilder
+from nnefkit.onnx.importer.builder import FromOnnx
 from nnefkit.onnx.importer.operators.slicing import parts
-from nnefkit.onnx.importer.rule import (
-    OnnxNode,
-    Rules,
-)
+from nnefkit.onnx.importer.rule import OnnxNode, Rules
 from nnefkit.registry import emit
 
 RULES = Rules()
 _BECOMES = "nothing; the length must be known"
 
 
-def _position(g: GraphBuilder, position: Tensor, length: int) -> int:
+def _position(g: FromOnnx, position: Tensor, length: int) -> int:
     index = int(g.value(position, "the position").item())
     require(-length <= index < length, f"there is no item {index} among {length}", "value")
     return index % length
 
 
 @RULES.add("SequenceEmpty SequenceConstruct", _BECOMES)
-def construct(g: GraphBuilder, node: OnnxNode, *items: Tensor) -> list[list[Tensor]]:
+def construct(g: FromOnnx, node: OnnxNode, *items: Tensor) -> list[list[Tensor]]:
     return [list(items)]
 
 
 @RULES.add("SequenceInsert", _BECOMES)
 def insert(
-    g: GraphBuilder, node: OnnxNode, items: list[Tensor], x: Tensor, position: Tensor | None = None
+    g: FromOnnx, node: OnnxNode, items: list[Tensor], x: Tensor, position: Tensor | None = None
 ) -> list[list[Tensor]]:
     at_end = position is None or g.value(position, "the position").item() == len(items)
     index = len(items) if at_end or position is None else _position(g, position, len(items))
@@ -38,25 +35,25 @@ def insert(
 
 @RULES.add("SequenceErase", _BECOMES)
 def erase(
-    g: GraphBuilder, node: OnnxNode, items: list[Tensor], position: Tensor | None = None
+    g: FromOnnx, node: OnnxNode, items: list[Tensor], position: Tensor | None = None
 ) -> list[list[Tensor]]:
     index = _position(g, position or g.constant(-1), len(items))
     return [[*items[:index], *items[index + 1 :]]]
 
 
 @RULES.add("SequenceAt", _BECOMES)
-def at(g: GraphBuilder, node: OnnxNode, items: list[Tensor], position: Tensor) -> list[Tensor]:
+def at(g: FromOnnx, node: OnnxNode, items: list[Tensor], position: Tensor) -> list[Tensor]:
     return [items[_position(g, position, len(items))]]
 
 
 @RULES.add("SequenceLength", _BECOMES)
-def length(g: GraphBuilder, node: OnnxNode, items: list[Tensor]) -> Tensor:
+def length(g: FromOnnx, node: OnnxNode, items: list[Tensor]) -> Tensor:
     return g.constant(len(items), INT64)
 
 
 @RULES.add("SplitToSequence", "`slice`")
 def split(
-    g: GraphBuilder, node: OnnxNode, x: Tensor, sizes: Tensor | None = None
+    g: FromOnnx, node: OnnxNode, x: Tensor, sizes: Tensor | None = None
 ) -> list[list[Tensor]]:
     axis = node.axis(x.fact.rank)
     if sizes and sizes.fact.rank:
@@ -70,7 +67,7 @@ def split(
 
 
 @RULES.add("ConcatFromSequence", "`concat`")
-def concat(g: GraphBuilder, node: OnnxNode, items: list[Tensor]) -> Tensor:
+def concat(g: FromOnnx, node: OnnxNode, items: list[Tensor]) -> Tensor:
     axis = node.axis(items[0].fact.rank + node["new_axis"])
     return emit.concat(
         g, [emit.unsqueeze(g, x, axis) for x in items] if node["new_axis"] else items, axis

@@ -4,30 +4,20 @@ import numpy as np
 
 from nnefkit.nnef import dims
 from nnefkit.nnef.dims import Dim
-from nnefkit.nnef.facts import (
-    INT64,
-    require_room,
-)
+from nnefkit.nnef.facts import INT64, require_room
 from nnefkit.nnef.values import Tensor
-from nnefkit.onnx.importer.builder import GraphBuilder
+from nnefkit.onnx.importer.builder import FromOnnx
 from nnefkit.onnx.importer.operators.slicing import part
 from nnefkit.onnx.importer.reading import dtype_of
-from nnefkit.onnx.importer.rule import (
-    OnnxNode,
-    Rules,
-    positive_axes,
-)
+from nnefkit.onnx.importer.rule import OnnxNode, Rules, positive_axes
 from nnefkit.registry import emit
-from nnefkit.registry.standard.binary import (
-    DIV,
-    MUL,
-)
+from nnefkit.registry.standard.binary import DIV, MUL
 from nnefkit.registry.tract_core.fourier import Fft, Stft
 
 RULES = Rules()
 
 
-def _with_extent(g: GraphBuilder, x: Tensor, axis: int, extent: Dim) -> Tensor:
+def _with_extent(g: FromOnnx, x: Tensor, axis: int, extent: Dim) -> Tensor:
     """Cut short, or filled with zeros."""
     missing = extent - g.shape(x)[axis]
     if dims.negative(missing):
@@ -37,7 +27,7 @@ def _with_extent(g: GraphBuilder, x: Tensor, axis: int, extent: Dim) -> Tensor:
 
 @RULES.add("DFT", "`tract_core_fft`")
 def dft(
-    g: GraphBuilder,
+    g: FromOnnx,
     node: OnnxNode,
     x: Tensor,
     length: Tensor | None = None,
@@ -63,7 +53,7 @@ def dft(
 
 @RULES.add("STFT", "`tract_core_stft`")
 def stft(
-    g: GraphBuilder,
+    g: FromOnnx,
     node: OnnxNode,
     x: Tensor,
     step: Tensor,
@@ -81,7 +71,7 @@ def stft(
 
 
 @RULES.add("MelWeightMatrix", "`variable`")
-def mel_weight_matrix(g: GraphBuilder, node: OnnxNode, *inputs: Tensor) -> Tensor:
+def mel_weight_matrix(g: FromOnnx, node: OnnxNode, *inputs: Tensor) -> Tensor:
     """Triangles whose corners are evenly spaced in mels, and rounded down to whole bins."""
     bands, length, rate, *edges = (g.value(x, "each input").item() for x in inputs)
     require_room((length, bands), INT64)

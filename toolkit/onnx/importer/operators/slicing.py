@@ -11,22 +11,10 @@ from nnefkit.nnef import dims
 from nnefkit.nnef.dims import Dim
 from nnefkit.nnef.facts import FLOAT32, INT64
 from nnefkit.nnef.values import Tensor
-from nnefkit.onnx.importer.builder import GraphBuilder
-from nnefkit.onnx.importer.rule import (
-    OnnxNode,
-    Rules,
-    positive_axes,
-    shortest,
-)
+from nnefkit.onnx.importer.builder import FromOnnx
+from nnefkit.onnx.importer.rule import OnnxNode, Rules, positive_axes, shortest
 from nnefkit.registry import emit
-from nnefkit.registry.standard.binary import (
-    ADD,
-    GT,
-    LT,
-    MAX,
-    MIN,
-    Select,
-)
+from nnefkit.registry.standard.binary import ADD, GT, LT, MAX, MIN, Select
 from nnefkit.registry.tract_core.arrays import DynSlice, Trilu
 from nnefkit.registry.tract_core.indexing import TractGather
 
@@ -40,7 +28,7 @@ _BORDERS = {"constant": "constant", "reflect": "reflect", "edge": "replicated", 
 
 @RULES.add("Slice", "`slice`; with bounds that depend on data, `tract_core_dyn_slice`")
 def slice_(
-    g: GraphBuilder,
+    g: FromOnnx,
     node: OnnxNode,
     x: Tensor,
     starts: Tensor | None = None,
@@ -64,7 +52,7 @@ def slice_(
     return x
 
 
-def _slice(g: GraphBuilder, x: Tensor, axis: int, begin: Dim, end: Dim, step: int) -> Tensor:
+def _slice(g: FromOnnx, x: Tensor, axis: int, begin: Dim, end: Dim, step: int) -> Tensor:
     extent = g.shape(x)[axis]
     if step > 0:
         low, high = _position(begin, extent, 0), _position(end, extent, 0)
@@ -78,7 +66,7 @@ def _slice(g: GraphBuilder, x: Tensor, axis: int, begin: Dim, end: Dim, step: in
     return part(g, x, axis, low, high, step)
 
 
-def _is_input_length(g: GraphBuilder, bound: Dim) -> bool:
+def _is_input_length(g: FromOnnx, bound: Dim) -> bool:
     """A table that is cut to such a length, as in `positions[:S]`, is taken to be long enough."""
     lengths = {dim for tensor in g.shared.inputs for dim in tensor.fact.shape}
     symbols = list(map(dims.symbol, dims.symbols_in([bound])))
@@ -97,7 +85,7 @@ def _position(bound: Dim, extent: Dim, offset: int) -> Dim:
     )
 
 
-def part(g: GraphBuilder, x: Tensor, axis: int, begin: Dim, end: Dim, step: int = 1) -> Tensor:
+def part(g: FromOnnx, x: Tensor, axis: int, begin: Dim, end: Dim, step: int = 1) -> Tensor:
     """The items from `begin` up to `end`; with a negative step, from the last of them down."""
     if begin == end == 0:  # written so, tract would take it for the whole axis
         return g.broadcast_to(
@@ -109,7 +97,7 @@ def part(g: GraphBuilder, x: Tensor, axis: int, begin: Dim, end: Dim, step: int 
 
 
 def _run_time_slice(
-    g: GraphBuilder, x: Tensor, axis: int, begin: Tensor | Dim, end: Tensor | Dim, step: int
+    g: FromOnnx, x: Tensor, axis: int, begin: Tensor | Dim, end: Tensor | Dim, step: int
 ) -> Tensor:
     extent = g.shape(x)[axis]
 
@@ -132,7 +120,7 @@ def _run_time_slice(
 
 
 @RULES.add("Split", "`slice`")
-def split(g: GraphBuilder, node: OnnxNode, x: Tensor, sizes: Tensor | None = None) -> list[Tensor]:
+def split(g: FromOnnx, node: OnnxNode, x: Tensor, sizes: Tensor | None = None) -> list[Tensor]:
     axis, count = node.axis(x.fact.rank), len(node.proto.output)
     extent, lengths = g.shape(x)[axis], g.extents(sizes) if sizes else node.get("split")
     if not lengths:
@@ -141,7 +129,7 @@ def split(g: GraphBuilder, node: OnnxNode, x: Tensor, sizes: Tensor | None = Non
     return parts(g, x, axis, lengths)
 
 
-def parts(g: GraphBuilder, x: Tensor, axis: int, lengths: Sequence[Dim]) -> list[Tensor]:
+def parts(g: FromOnnx, x: Tensor, axis: int, lengths: Sequence[Dim]) -> list[Tensor]:
     bounds = list(accumulate([0, *lengths]))
     fits = not dims.differ(bounds[-1], x.fact.shape[axis]) and not any(map(dims.negative, lengths))
     require(fits, f"parts of {dims.show(lengths)} items do not make up axis {axis} of {x.fact}")
@@ -150,7 +138,7 @@ def parts(g: GraphBuilder, x: Tensor, axis: int, lengths: Sequence[Dim]) -> list
 
 @RULES.add("Pad", "`pad`; for `wrap`, `tract_core_gather`")
 def pad(
-    g: GraphBuilder,
+    g: FromOnnx,
     node: OnnxNode,
     x: Tensor,
     pads: Tensor | None = None,
@@ -193,7 +181,7 @@ def pad(
     )
 
 
-def _wrapped(g: GraphBuilder, x: Tensor, axis: int, before: Dim, after: Dim) -> Tensor:
+def _wrapped(g: FromOnnx, x: Tensor, axis: int, before: Dim, after: Dim) -> Tensor:
     extent = g.shape(x)[axis]
     if (
         isinstance(extent, int)
@@ -209,5 +197,5 @@ def _wrapped(g: GraphBuilder, x: Tensor, axis: int, before: Dim, after: Dim) -> 
 
 
 @RULES.add("Trilu", "`tract_core_trilu`")
-def trilu(g: GraphBuilder, node: OnnxNode, x: Tensor, k: Tensor | None = None) -> Tensor:
+def trilu(g: FromOnnx, node: OnnxNode, x: Tensor, k: Tensor | None = None) -> Tensor:
     return g.apply(Trilu(upper=bool(node["upper"])), x, g.as_index(g.scalar(k)) if k else 0)

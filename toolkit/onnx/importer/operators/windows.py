@@ -10,20 +10,10 @@ from nnefkit.nnef import dims
 from nnefkit.nnef.dims import Dim
 from nnefkit.nnef.facts import INT64
 from nnefkit.nnef.values import Tensor
-from nnefkit.onnx.importer.builder import GraphBuilder
-from nnefkit.onnx.importer.rule import (
-    OnnxNode,
-    Rules,
-    unsupported,
-)
+from nnefkit.onnx.importer.builder import FromOnnx
+from nnefkit.onnx.importer.rule import OnnxNode, Rules, unsupported
 from nnefkit.registry import emit
-from nnefkit.registry.standard.binary import (
-    ADD,
-    DIV,
-    MUL,
-    POW,
-    SUB,
-)
+from nnefkit.registry.standard.binary import ADD, DIV, MUL, POW, SUB
 from nnefkit.registry.standard.convolution import Conv, Deconv
 from nnefkit.registry.standard.pooling import AvgPool, Box
 from nnefkit.registry.standard.reductions import MaxReduce, MeanReduce, SumReduce
@@ -55,7 +45,7 @@ def _halves(total: Dim, mode: str) -> dict[str, Any]:
     )
 
 
-def _windows(g: GraphBuilder, node: OnnxNode, x: Tensor, size: Sequence[int]) -> list[Window]:
+def _windows(g: FromOnnx, node: OnnxNode, x: Tensor, size: Sequence[int]) -> list[Window]:
     """Where the padding depends on a symbol, they are `automatic`."""
     require(x.fact.rank == len(size) + 2, f"a window of {len(size)} axes does not suit {x.fact}")
     mode, windows = node.choice("auto_pad", _AUTO_PADS), written_windows(node, size)
@@ -86,14 +76,14 @@ def geometry(windows: Sequence[Window]) -> dict[str, Any]:
     }
 
 
-def conv_attributes(g: GraphBuilder, node: OnnxNode, x: Tensor, w: Tensor) -> dict[str, Any]:
+def conv_attributes(g: FromOnnx, node: OnnxNode, x: Tensor, w: Tensor) -> dict[str, Any]:
     size = g.fixed(w.fact.shape[2:], "the filter's shape")
     require(node["group"] > 0, "'group' must be positive", "argument")
     return geometry(_windows(g, node, x, size)) | {"groups": node["group"]}
 
 
 @RULES.add("Conv", "`conv`")
-def conv(g: GraphBuilder, node: OnnxNode, x: Tensor, w: Tensor, b: Tensor | None = None) -> Tensor:
+def conv(g: FromOnnx, node: OnnxNode, x: Tensor, w: Tensor, b: Tensor | None = None) -> Tensor:
     return g.apply(
         Conv(**conv_attributes(g, node, x, w)), x, w, emit.unsqueeze(g, b, 0) if b else 0.0
     )
@@ -101,7 +91,7 @@ def conv(g: GraphBuilder, node: OnnxNode, x: Tensor, w: Tensor, b: Tensor | None
 
 @RULES.add("ConvTranspose", "`deconv`")
 def conv_transpose(
-    g: GraphBuilder, node: OnnxNode, x: Tensor, w: Tensor, b: Tensor | None = None
+    g: FromOnnx, node: OnnxNode, x: Tensor, w: Tensor, b: Tensor | None = None
 ) -> Tensor:
     (inputs, outputs, *size), groups = g.fixed(w.fact.shape, "the filter's shape"), node["group"]
     mode, counts = node.choice("auto_pad", _AUTO_PADS), g.shape(x)[2:]
@@ -157,7 +147,7 @@ def _pool(windows: Sequence[Window], border: str) -> dict[str, Any]:
 
 
 @RULES.add("MaxPool", "`max_pool`, `max_pool_with_index`")
-def max_pool(g: GraphBuilder, node: OnnxNode, x: Tensor) -> list[Tensor]:
+def max_pool(g: FromOnnx, node: OnnxNode, x: Tensor) -> list[Tensor]:
     windows = _rounded_up(node, x, _windows(g, node, x, node["kernel_shape"]))
     attributes = _pool(windows, "ignore")
     if not node.wants(1):
@@ -171,7 +161,7 @@ def max_pool(g: GraphBuilder, node: OnnxNode, x: Tensor) -> list[Tensor]:
     return [y, g.apply(ADD, index, g.elementwise(MUL, planes, dims.volume(plane)))]
 
 
-def _column_major(g: GraphBuilder, index: Tensor, shape: Sequence[Dim]) -> Tensor:
+def _column_major(g: FromOnnx, index: Tensor, shape: Sequence[Dim]) -> Tensor:
     result = g.constant(0, INT64)
     for extent in reversed(shape):
         rest = g.elementwise(DIV, index, extent)
@@ -182,7 +172,7 @@ def _column_major(g: GraphBuilder, index: Tensor, shape: Sequence[Dim]) -> Tenso
 
 @RULES.add("MaxUnpool", "`tract_core_scatter_elements`")
 def max_unpool(
-    g: GraphBuilder, node: OnnxNode, x: Tensor, indices: Tensor, shape: Tensor | None = None
+    g: FromOnnx, node: OnnxNode, x: Tensor, indices: Tensor, shape: Tensor | None = None
 ) -> Tensor:
     windows, old = written_windows(node, node["kernel_shape"]), g.shape(x)
     new = g.extents(shape) if shape else [*old[:2], *map(Window.reverse_count, windows, old[2:])]
@@ -194,7 +184,7 @@ def max_unpool(
 
 
 @RULES.add("AveragePool", "`avg_pool`")
-def average_pool(g: GraphBuilder, node: OnnxNode, x: Tensor) -> Tensor:
+def average_pool(g: FromOnnx, node: OnnxNode, x: Tensor) -> Tensor:
     windows = _windows(g, node, x, node["kernel_shape"])
     rounded = _rounded_up(node, x, windows)
     if not node["count_include_pad"]:
@@ -220,23 +210,23 @@ def average_pool(g: GraphBuilder, node: OnnxNode, x: Tensor) -> Tensor:
 
 
 @RULES.add("LpPool", "`pow`, `box`")
-def lp_pool(g: GraphBuilder, node: OnnxNode, x: Tensor) -> Tensor:
+def lp_pool(g: FromOnnx, node: OnnxNode, x: Tensor) -> Tensor:
     windows = _rounded_up(node, x, _windows(g, node, x, node["kernel_shape"]))
     return _p_norm(g, x, node["p"], Box(**_pool(windows, "constant")))
 
 
 @RULES.add("GlobalLpPool", "`pow`, `sum_reduce`")
-def global_lp_pool(g: GraphBuilder, node: OnnxNode, x: Tensor) -> Tensor:
+def global_lp_pool(g: FromOnnx, node: OnnxNode, x: Tensor) -> Tensor:
     return _p_norm(g, x, node["p"], SumReduce(axes=tuple(range(2, x.fact.rank))))
 
 
-def _p_norm(g: GraphBuilder, x: Tensor, p: int, total: Box | SumReduce) -> Tensor:
+def _p_norm(g: FromOnnx, x: Tensor, p: int, total: Box | SumReduce) -> Tensor:
     powers = g.elementwise(POW, g.apply(ABS, emit.cast_wide(g, x)), p)
     return emit.cast(g, g.elementwise(POW, g.apply(total, powers), 1 / p), x.fact.dtype)
 
 
 @RULES.add("GlobalAveragePool", "`mean_reduce`")
 @RULES.add("GlobalMaxPool", "`max_reduce`")
-def global_pool(g: GraphBuilder, node: OnnxNode, x: Tensor) -> Tensor:
+def global_pool(g: FromOnnx, node: OnnxNode, x: Tensor) -> Tensor:
     kind = MaxReduce if node.op_type == "GlobalMaxPool" else MeanReduce
     return g.apply(kind(axes=tuple(range(2, x.fact.rank))), x) if x.fact.rank > 2 else x
