@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import nnefkit
-from support import assert_same, floats
+from support import assert_same, floats, run_in_tract
 
 from .importing import assert_imports, imported, onnx_model
 
@@ -162,6 +162,12 @@ def test_a_local_function_takes_attributes():
         Bend<slope>(a) => (b) { b = LeakyRelu<alpha: float = @slope>(a) }"""
     body = "h = local.Bend<slope = 0.5>(x) y = local.Bend<slope = 0.25>(h)"
     assert_imports(onnx_model("(float[8] x) => (y)", body, functions=function), {"x": floats(8)})
+
+
+def test_small_probabilities_keep_their_digits_in_tract():
+    model, x = imported(onnx_model("(float[4] x) => (y)", "y = Sigmoid(x)")), [-100, -20, -12, 3]
+    expected = 1 / (1 + np.exp(-np.float64(x)))
+    np.testing.assert_allclose(run_in_tract(model, {"x": x})["y"], expected, 1e-5, 1e-30)
 
 
 def test_quantized_layers_give_the_same_codes():

@@ -18,10 +18,12 @@ from nnefkit.nnef.operation import Literal, Measure, Nested
 from nnefkit.nnef.values import Tensor
 from nnefkit.onnx.importer import naming
 from nnefkit.onnx.importer.builder import FromOnnx, Module
+from nnefkit.onnx.importer.fragments import PreciseSigmoid
 from nnefkit.onnx.importer.rule import unsupported
 from nnefkit.onnx.importer.weights import weight_of
 from nnefkit.registry.declaration import Primitive
 from nnefkit.registry.standard.sources import Copy
+from nnefkit.registry.standard.unary import SIGMOID
 from nnefkit.registry.tract_core.scan import Scan
 from nnefkit.registry.tract_core.types import TypedCast, datum_type_name
 
@@ -39,6 +41,9 @@ def finish_model(
     """The graph, and the comment that goes above the first tensor of each layer."""
     inputs, named = g.shared.inputs, {tensor.name: tensor for tensor in g.shared.inputs}
     for port, tensor in outputs:
+        node = g.producers.get(tensor)
+        if node and node.op is SIGMOID and tensor.fact.dtype == FLOAT32:
+            node.op = PreciseSigmoid()
         named[port] = named.get(port) or _as_result(g, tensor, port)
     results = [named[port] for port, _ in outputs]
     nodes = live_nodes(g.nodes, [*inputs, *results])

@@ -86,6 +86,13 @@ class GeluErf(OnFloats):
     body = "y = mul(mul(x, 0.5), add(tract_core_erf(mul(x, 0.70710677)), 1.0));"
 
 
+@primitive("precise_sigmoid", "y")
+class PreciseSigmoid(OnFloats):
+    """The sigmoid. tract's own errs by up to 5e-7, which drowns a small probability."""
+
+    body = "y = recip(add(exp(neg(x)), 1.0));"
+
+
 @primitive("hard_sigmoid", "y")
 class HardSigmoid(OnFloats):
     """alpha * x + beta, limited to the range from 0 to 1."""
