@@ -12,6 +12,7 @@ from nnefkit.interpreter.kernels import fast_kernel
 from nnefkit.interpreter.kernels.memory import shared
 from nnefkit.interpreter.lowering import lower
 from nnefkit.interpreter.memory_limit import check_memory, memory_guard
+from nnefkit.interpreter.passes.linear import fuse_linear
 from nnefkit.interpreter.passes.loops import hoist_products, join_gates
 from nnefkit.interpreter.plan import Plan
 from nnefkit.interpreter.program import Program
@@ -51,6 +52,7 @@ class Planner:
             return Plan(program, advances)
         if static.suits(program, NO_SYMBOLS):
             return static.StaticPlan(program, keys, advances, NO_SYMBOLS)
+        fuse_linear(program)
         return Plan(program, advances, fast_kernel)
 
     def symbolic_plan(self, graph: Graph, given: Set[str]) -> Callable[[Binding], Plan | None]:
@@ -59,7 +61,9 @@ class Planner:
             program, keys = self._program(graph, {}, given)
             if any(_needs_numbers(program, node) for node in program.nodes):
                 return lambda binding: None
-            plan = Plan(program, self._advances(program, keys), fast_kernel)
+            advances = self._advances(program, keys)
+            fuse_linear(program)
+            plan = Plan(program, advances, fast_kernel)
         except Error:  # a compound may need numbers; if not, planning with them raises again
             return lambda binding: None
         guards = program.guards

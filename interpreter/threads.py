@@ -123,6 +123,11 @@ def count() -> int:
     return 1 if pool.size == 1 or _current.is_in_part else pool.size
 
 
+def is_in_part() -> bool:
+    """Whether other threads are working beside this one."""
+    return _current.is_in_part
+
+
 def for_each(
     function: Callable[[Part], object], parts: Sequence[Part], most: int = _MOST_THREADS
 ) -> None:

@@ -49,6 +49,7 @@ _CHOOSERS: dict[type, Callable[[Site, Any], Kernel | None]] = {
     activations.Activation: activations.activation,
     attention.Attention: attention.attention,
     conv_common.Convolution: convolution.convolution,
+    products.Linear: products.linear,
     reductions.SumOfSquares: reductions.sum_of_squares,
 }
 

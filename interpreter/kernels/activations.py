@@ -124,16 +124,20 @@ def _in_blocks(site: Site, passes: Passes) -> Kernel:
         layout = layout_of(x.strides)
         x = contiguous(x.transpose(layout.order))
         out = x if in_place else empty(x.shape)
-        items, results = x.reshape(-1), out.reshape(-1)
-
-        def compute(span: slice) -> None:
-            block = items[span]
-            passes(block, results[span], empty(block.shape), empty(block.shape))
-
-        # Between short calls, threads would mostly wait for Python's lock.
-        shares = max(min(threads.count(), x.size // _FEWEST_SHARED), 1)
-        length = CACHED_ITEMS if shares == 1 else _SHARED_BLOCK
-        threads.for_each(compute, list(spans(x.size, length, shares)), shares)
+        apply_passes(passes, x.reshape(-1), out.reshape(-1))
         return out.transpose(layout.back)
 
     return Kernel(run, site.node.inputs)
+
+
+def apply_passes(passes: Passes, items: Array, results: Array) -> None:
+    """On flat arrays, which may be the same."""
+
+    def compute(span: slice) -> None:
+        block = items[span]
+        passes(block, results[span], empty(block.shape), empty(block.shape))
+
+    shares = max(min(threads.count(), items.size // _FEWEST_SHARED), 1)
+    # Between short calls, threads would mostly wait for Python's lock.
+    length = _SHARED_BLOCK if shares > 1 or threads.is_in_part() else CACHED_ITEMS
+    threads.for_each(compute, list(spans(items.size, length, shares)), shares)

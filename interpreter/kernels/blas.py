@@ -83,16 +83,23 @@ class Panels:
         return self._kept[-1]
 
 
-def multiply_weights(weights: Array, right: Array, out: Array) -> None:
-    """Set `out` to `weights @ right`, reading the row-major weights once, where they lie."""
-    if right.shape[1] == 1 or not tiles_pay():
-        multiply(weights, right, out)
-        return
-    parts, products = _parts_of(right, contiguous), weights.size * max(right.shape[1], 16)
-    threads.for_each(
-        lambda rows: _multiply_parts(weights[rows], parts, out[rows], left_is_cold=True),
-        shares(len(weights), products, _FEWEST_ROWS),
-    )
+def multiply_weights(
+    weights: Array, right: Array, out: Array, then: Callable[[slice], None] = lambda rows: None
+) -> None:
+    """Set `out` to `weights @ right`, reading the row-major weights once, where they lie.
+
+    `then` gets each span of rows, in the thread whose cache holds them.
+    """
+
+    def multiply_share(rows: slice) -> None:
+        if right.shape[1] == 1 or not tiles_pay():
+            np.matmul(weights[rows], right, out=out[rows])
+        else:
+            _multiply_parts(weights[rows], _parts_of(right, contiguous), out[rows], True)
+        then(rows)
+
+    products = weights.size * max(right.shape[1], 16)
+    threads.for_each(multiply_share, shares(len(weights), products, 2 * _FEWEST_ROWS))
 
 
 def fastest_width(columns: int) -> int:

@@ -1,18 +1,59 @@
-"""`matmul`."""
+"""`matmul`, alone or with the steps that follow it."""
 
+from collections.abc import Callable
 from functools import cached_property
 from math import prod
 from operator import methodcaller
 
+from attrs import frozen
+
 from nnefkit.interpreter.binding import Binding
 from nnefkit.interpreter.kernels import blas
+from nnefkit.interpreter.kernels.activations import Activation, apply_passes
 from nnefkit.interpreter.kernels.memory import contiguous, empty, packed
 from nnefkit.interpreter.plan import Function, Kernel, PerShape, Site
 from nnefkit.nnef.facts import FLOAT32, Array
+from nnefkit.nnef.operation import Operation
 from nnefkit.registry.standard.products import MatMul
 
-_SMALL_WEIGHTS, CACHED_WEIGHTS = 1 << 16, 1 << 19
-_FEW_ROWS, _MOST_ROWS_TURNED = 8, 256
+SMALL_WEIGHTS, CACHED_WEIGHTS = 1 << 16, 1 << 19
+FEW_ROWS, _MOST_ROWS_TURNED = 8, 256
+Epilogue = Callable[[Array, slice], None]
+"""Changes a contiguous block [rows, columns] of a product, given the span of its columns."""
+
+
+@frozen(eq=False)
+class Linear(Operation):
+    """A float32 product with a constant [depth, columns], plus a bias, then maybe an activation."""
+
+    name = "linear"
+    matrix: Array
+    bias: Array
+    activation: Activation | None = None
+
+    def epilogue(self, block: Array, columns: slice) -> None:
+        block += self.bias[columns]
+        if self.activation:
+            apply_passes(self.activation.passes, items := block.ravel("K"), items)
+
+
+def linear(site: Site, op: Linear) -> Kernel:
+    weights, output = Weights(op.matrix), site.node.output
+
+    def for_shapes(binding: Binding) -> Function:
+        shape = binding.shape(output)
+        rows = prod(shape[:-1])
+        if FEW_ROWS < rows <= _MOST_ROWS_TURNED:
+            return _turned(weights.turned, shape, op.epilogue)
+        product = weights.product((rows, shape[-1]))
+
+        def run(x: Array) -> Array:
+            op.epilogue(out := contiguous(product(x.reshape(rows, -1))), slice(None))
+            return out.reshape(shape)
+
+        return run
+
+    return Kernel(PerShape(for_shapes), site.node.inputs)
 
 
 def matmul(site: Site, op: MatMul) -> Kernel | None:
@@ -41,13 +82,13 @@ class Weights:
         """The kernel for a result of this shape."""
         rows, size = prod(shape[:-1]), self.matrix.size
         # A recurrent layer finds its weights in the cache, where their layout sets the speed.
-        is_recurrent = rows <= _FEW_ROWS and size <= CACHED_WEIGHTS
-        if size < _SMALL_WEIGHTS or is_recurrent and rows == 1:
+        is_recurrent = rows <= FEW_ROWS and size <= CACHED_WEIGHTS
+        if size < SMALL_WEIGHTS or is_recurrent and rows == 1:
             return _whole(self.packed, shape)
         if is_recurrent:
             return _by_panels(self.panels, shape)
         if 1 < rows <= _MOST_ROWS_TURNED:
-            return _turned(self.turned, shape)
+            return _turned(self.turned, shape, lambda block, columns: None)
         return _whole(self.matrix, shape)
 
     @cached_property
@@ -88,7 +129,7 @@ def _by_panels(panels: blas.Panels, shape: tuple[int, ...]) -> Function:
     return product
 
 
-def _turned(turned: Array, shape: tuple[int, ...]) -> Function:
+def _turned(turned: Array, shape: tuple[int, ...], epilogue: Epilogue) -> Function:
     """The transposed product: the rows are what gets copied, and the weights stream past them."""
     rows, (columns, depth) = prod(shape[:-1]), turned.shape
     width = blas.fastest_width(rows)
@@ -99,7 +140,7 @@ def _turned(turned: Array, shape: tuple[int, ...]) -> Function:
             wider = empty((depth, width))
             wider[:, :rows], wider[:, rows:] = right, 0
             right = wider
-        blas.multiply_weights(turned, right, out)
+        blas.multiply_weights(turned, right, out, lambda span: epilogue(out[span].T, span))
         return contiguous(out[:, :rows]).T.reshape(shape)
 
     return product
