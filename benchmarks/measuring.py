@@ -21,7 +21,9 @@ CACHE = Path(__file__).parent.parent / ".bench_cache"
 _GO_BETWEEN = """
 import resource, subprocess, sys, time
 start = time.perf_counter()
-status = subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL).returncode
+done = subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True)
+status = done.returncode
+sys.stderr.write(done.stderr if status else "")
 print(status, time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
 """
 

@@ -2,15 +2,18 @@
 
 import subprocess
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 
+import numpy as np
 from threadpoolctl import ThreadpoolController  # type: ignore[import-untyped]
 
 import nnefkit
 from benchmarks.measuring import Comparison, cores, in_turns
 from benchmarks.models import pretrained
 from benchmarks.networks import NETWORKS
+from nnefkit.interpreter import threads
 
 LEAST_GAIN = {"resnet50": 1.5, "minilm": 1.5, "whisper": 1.5}
 
@@ -29,12 +32,26 @@ def _compared(name: str) -> Iterator[Comparison]:
         with controller.limit(limits=1, user_api="blas"):
             model.run(inputs)
 
-    times = in_turns({"all": lambda: model.run(inputs), "one": on_one_thread}, rounds=21)
+    contenders = {"all": lambda: model.run(inputs), "one": on_one_thread}
+    times = in_turns(contenders | _independent_products(), rounds=21)
     most = round(1 / LEAST_GAIN[name], 3) if name in LEAST_GAIN else None
     yield Comparison(title, times["all"], "one core", times["one"], most)
+    floor = f"{title}: two independent products meanwhile"
+    yield Comparison(floor, times["at once"], "one after the other", times["in turn"])
     with _busy_neighbours():
         crowded = in_turns({"all": lambda: model.run(inputs)})["all"]
     yield Comparison(f"{title}: every core busy", crowded, "idle cores", times["all"], 10)
+
+
+def _independent_products() -> dict[str, Callable[[], object]]:
+    """What the second core is worth. A virtual one may share a real one, and be worth little."""
+    matrices = [np.ones((700, 700), np.float32) for _ in range(2)]
+
+    def multiply(most_threads: int) -> None:
+        with threads.pool:
+            threads.for_each(lambda matrix: matrix @ matrix, matrices, most_threads)
+
+    return {"at once": partial(multiply, 2), "in turn": partial(multiply, 1)}
 
 
 @contextmanager

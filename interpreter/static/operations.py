@@ -1,6 +1,7 @@
 """The calls that compute a node in a workspace. Each function may decline, by giving False."""
 
 from collections.abc import Callable
+from functools import partial
 from math import prod
 from typing import Any
 
@@ -15,7 +16,7 @@ from nnefkit.interpreter.kernels.reductions import MOST_ITEMS_SUMMED
 from nnefkit.interpreter.static import convolution, pulses
 from nnefkit.interpreter.static.workspace import Workspace, owner_of, spread, zeros
 from nnefkit.interpreter.streaming.ending import Ending
-from nnefkit.nnef.facts import FLOAT32, aligned, convert
+from nnefkit.nnef.facts import FLOAT32, Array, aligned, convert
 from nnefkit.nnef.graph import Node, as_results
 from nnefkit.nnef.operation import Operation
 from nnefkit.registry.standard.activations import Relu
@@ -31,6 +32,8 @@ from nnefkit.registry.tract_core.fourier import Fft, Stft
 from nnefkit.registry.tract_extra.exp_norms import ExpMeanNorm, ExpUnitNorm
 from nnefkit.registry.tract_pulse.delay import Delay, frames_of
 from nnefkit.registry.tract_pulse.padding import PulsePad
+
+_FEWEST_WEIGHTS_HALVED = 1 << 17
 
 
 def record(space: Workspace, node: Node) -> bool:
@@ -62,8 +65,8 @@ def _unary(space: Workspace, node: Node, op: Unary) -> bool:
     elif op is SIGMOID:
         space.map(np.negative, x, out := space.allocate(node.output))
         space.map(np.exp, out, out)
-        space.map(np.add, out, np.ones((), x.dtype), out)
-        space.map(np.reciprocal, out, out)
+        space.map(np.add, out, ones := np.ones_like(out), out)
+        space.map(np.divide, ones, out, out)  # numpy does not vectorise `reciprocal`
     return node.output in space.arrays
 
 
@@ -110,12 +113,30 @@ def _matmul(space: Workspace, node: Node, op: MatMul) -> bool:
     products = prod(space.binding.shape(node.output)) * a.shape[-1]
     if a.dtype != FLOAT32 or products > blas.MOST_PRODUCTS or max(a.size, b.size) > CACHED_WEIGHTS:
         return False
+    is_one_row = a.size == a.shape[-1] and b.size == products
+    if is_one_row and node.inputs[1] in space.constants and b.size >= _FEWEST_WEIGHTS_HALVED:
+        row, out = space.contiguous(a).reshape(-1), space.allocate(node.output).reshape(-1)
+        space.calls.append(_in_halves(row, b.reshape(b.shape[-2:]), out))
+        return True
     a, b = (
         packed(array) if tensor in space.constants else space.contiguous(array)
         for tensor, array in zip(node.inputs, (a, b), strict=True)
     )
     space.multiply(a, b, space.allocate(node.output))
     return True
+
+
+def _in_halves(row: Array, weights: Array, out: Array) -> Callable[[], None]:
+    """Each run starts with the half of the columns that the last one left in the cache."""
+    parts = zip(np.array_split(weights, 2, 1), np.array_split(out, 2), strict=True)
+    halves = [partial(row.dot, packed(columns), results) for columns, results in parts]
+
+    def multiply() -> None:
+        for half in halves:
+            half()
+        halves.reverse()
+
+    return multiply
 
 
 def _sum_reduce(space: Workspace, node: Node, op: SumReduce) -> bool:

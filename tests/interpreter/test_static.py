@@ -133,3 +133,11 @@ def test_a_copy_of_a_stream_is_not_moved_by_the_original():
         stream.push({"x": x[..., t : t + 1]})
     twin = copy.copy(stream)
     np.testing.assert_array_equal(streamed(stream, x), streamed(twin, x))
+
+
+@pytest.mark.parametrize("turned", [False, True])
+def test_a_large_matrix_is_read_in_halves_in_either_order(turned):
+    w = floats(400, 401, seed=1) / 20
+    body = f"y = matmul(x, w, transposeB = {str(turned).lower()});"
+    model = model_with(body, {"x": [1, 400]}, {"w": w.T.copy() if turned else w})
+    assert_sessions_agree(model, (1, 400))
