@@ -92,7 +92,8 @@ class Builder:
             constant = True
         elif constant and inputs:
             values = _folded(op, facts, results) or values
-        name, outputs = f"{self.stem}_{op.name}" if type(op) is not Literal else "", []
+        word = op.name.rpartition(" ")[2]  # a wrapper's name has words before the operation's
+        name, outputs = f"{self.stem}_{word}" if type(op) is not Literal else "", []
         for fact, value in zip(results, values, strict=True):
             if fact.constant is not constant or fact.value is not value:
                 fact = Fact(fact.dtype, fact.shape, fact.quantization, fact.tdim, constant, value)

@@ -13,7 +13,7 @@ from nnefkit.grammar.errors import Error, require
 from nnefkit.nnef import dims
 from nnefkit.nnef.builder import Builder
 from nnefkit.nnef.dims import Dim
-from nnefkit.nnef.facts import FLOAT32, Array, Fact
+from nnefkit.nnef.facts import FLOAT32, FLOAT64, Array, Fact
 from nnefkit.nnef.values import Tensor
 from nnefkit.registry.annotations import IntegerFact, Of
 from nnefkit.registry.declaration import Primitive, primitive
@@ -51,10 +51,26 @@ def _code_type(name: str) -> Fact:
     return fact
 
 
+def rescaling_factor(a_scale: Array, b_scale: Array, c_scale: Array) -> Array:
+    """`a * b / c` as tract rounds it, in the type in which tract multiplies the sums by it.
+
+    One code that is off moves many in later layers, so this follows even the order that tract's
+    optimizer gives the terms, which depends on the number of channels.
+    """
+    scales = (scale.astype(FLOAT32) for scale in (a_scale, b_scale))
+    (few, many), c = sorted(scales, key=np.size), c_scale.astype(FLOAT32)
+    factor = many * few / c
+    if np.unique(factor).size == 1:
+        return np.asarray(factor, FLOAT64)
+    if many.size >= 16:
+        factor = many * (few * (1 / c)) if many.size < 32 else many * few * (1 / c)
+    return np.asarray(factor)
+
+
 def _rescaled(total: Array, a_scale: Array, b_scale: Array, c0: Array, c_scale: Array) -> Any:
-    """The result's codes. The factor is a float32, and halves go to even, as in tract."""
-    factor = a_scale.astype(FLOAT32) * b_scale.astype(FLOAT32) / c_scale.astype(FLOAT32)
-    return np.rint(total * factor.astype(np.float64)) + c0
+    """The result's codes. Halves go to even, as in tract."""
+    factor = rescaling_factor(a_scale, b_scale, c_scale)
+    return np.rint(total.astype(factor.dtype) * factor).astype(FLOAT64) + c0
 
 
 @primitive("tract_core_qconv")

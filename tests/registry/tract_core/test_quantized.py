@@ -57,6 +57,28 @@ def test_einsum_q_agrees_with_tract(expr, bias, b_scale, output):
     assert_same(run_in_tract(model.flatten(), inputs), expected, 0, 0)
 
 
+@pytest.mark.parametrize("channels", [1, 15, 16, 31, 32])
+@pytest.mark.parametrize("engine", ["tract", "onnxruntime"])
+def test_sums_near_a_half_round_as_in_tract(channels, engine):
+    scales = np.linspace(0.0013, 0.0191, channels, dtype="f4").tolist()
+    inputs = {"x": codes("i1", 1, 20, 4000), "w": codes("i1", channels, 20, 1)}
+    body = f"""y = tract_core_qconv(x, w, 0, groups = 1, dilation = [1], stride = [1],
+        border = 'constant', padding = [(0, 0)], a0 = 0, a_scale = {scales}, b0 = 0,
+        b_scale = 0.034925394, c0 = 0, c_scale = 0.00072990934, output_dt = 'i32');"""
+    model = model_of(body, inputs, header=TRACT)
+    assert_same(model.run(inputs), model.run(inputs, engine=engine))
+
+
+def test_a_state_cannot_change_its_scale():
+    step = """fragment step(x: tensor<scalar>, h: tensor<scalar>) -> (y: tensor<scalar>)
+        { y = tract_core_cast(x, to = 'QI8(Z:0 S:0.25)'); }"""
+    body = """h = tract_core_cast([0.0], to = 'QI8(Z:0 S:0.5)');
+        y = tract_core_scan(body = 'step', scan = [('x', x, 0, 1)], full = [],
+            state = [('h', h, 'y')], output = [('y', 'full', 0, 1)]);"""
+    with pytest.raises(nnefkit.Error, match="the state 'h' is"):
+        evaluate(body, TRACT + step, x=np.ones(3, "f4"))
+
+
 def test_qmatmul_sums_exactly_beyond_float32():
     a, b = np.full((2, 1001, 3), 255, "u1"), codes("u1", 2, 1001, 4)
     body = """y = tract_core_qmatmul(a, b, [1, 2, 3], axes = [2, 1, 1, 2, 1, 2], b0 = 1,

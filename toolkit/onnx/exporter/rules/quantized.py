@@ -6,7 +6,7 @@ QuantizeLinear and the QLinear operators round at other points, and would move s
 import numpy as np
 
 from nnefkit.nnef import dims
-from nnefkit.nnef.facts import FLOAT32, FLOAT64, INT32, DType, Fact
+from nnefkit.nnef.facts import FLOAT32, FLOAT64, INT32, DType, Fact, aligned
 from nnefkit.nnef.operation import Operation
 from nnefkit.nnef.values import Tensor
 from nnefkit.onnx.exporter.converter import ToOnnx, lowering
@@ -20,7 +20,7 @@ from nnefkit.registry.standard.convolution import Conv
 from nnefkit.registry.standard.products import MatMul
 from nnefkit.registry.tract_core.einsum import Einsum, Subscripts, parse_subscripts
 from nnefkit.registry.tract_core.elementwise import BITXOR, ROUND_EVEN
-from nnefkit.registry.tract_core.quantized import QuantizedConv, QuantizedEinsum
+from nnefkit.registry.tract_core.quantized import QuantizedConv, QuantizedEinsum, rescaling_factor
 from nnefkit.registry.tract_core.types import QuantizedCast
 
 UINT8 = np.dtype(np.uint8)
@@ -56,12 +56,18 @@ def _centred(g: ToOnnx, codes: Tensor, zero_point: Tensor, dtype: DType = FLOAT6
 def _rescaled(g: ToOnnx, total: Tensor, bias: Tensor, *parameters: Tensor) -> Tensor:
     a_scale, b_scale, c0, c_scale = parameters
     a, b, c = (emit.cast(g, scale, FLOAT32) for scale in (a_scale, b_scale, c_scale))
-    factor = emit.cast(g, g.apply(DIV, g.apply(MUL, a, b), c), FLOAT64)
+    known = [items for items in map(g.content, (a, b, c)) if items is not None]
+    if len(known) == 3:
+        items = rescaling_factor(*aligned(*known))
+        factor = g.constant(items, items.dtype)
+    else:
+        factor = emit.cast(g, g.apply(DIV, g.apply(MUL, a, b), c), FLOAT64)
     is_idle = (g.scalar(bias), g.scalar(factor), g.scalar(c0)) == (0, 1, 0)
     if is_idle and total.fact.dtype == g.node.output.fact.dtype:
         return total
     total = g.apply(ADD, emit.cast(g, total, FLOAT64), emit.cast(g, bias, FLOAT64))
-    steps = g.apply(ROUND_EVEN, g.apply(MUL, total, factor))
+    product = g.apply(MUL, emit.cast(g, total, factor.fact.dtype), factor)
+    steps = emit.cast(g, g.apply(ROUND_EVEN, product), FLOAT64)
     return saturated(g, g.apply(ADD, steps, emit.cast(g, c0, FLOAT64)), g.node.output.fact.dtype)
 
 
