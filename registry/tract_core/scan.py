@@ -151,8 +151,8 @@ class Scan(Primitive, Nested[Position]):
         count, results = self.step_count(inputs), [tensor.fact for tensor in self.body.outputs]
         for fact, port, tensor in zip(inputs, self.ports, self.body.inputs, strict=True):
             new = results[port.result] if isinstance(port, State) else fact
-            is_retyped = (new.dtype, new.quantization) != (fact.dtype, fact.quantization)
-            if is_retyped or _differ_beyond_ones(fact, new):
+            is_rescaled = len({new.quantization, fact.quantization} - {None}) > 1
+            if new.dtype != fact.dtype or is_rescaled or _differ_beyond_ones(fact, new):
                 message = f"the state '{tensor.name}' is {fact}, but the body makes it {new}"
                 raise Error(message, "shape")
         facts = []

@@ -70,7 +70,7 @@ class _Command(click.Command):
     "--inputs", metavar="X.npz...", multiple=True, help="Sample inputs.  [default: random ones]"
 )
 @click.option("--seed", type=click.IntRange(min=0), default=0, help="The seed for what is random.")
-@click.option("--rtol", type=TOLERANCE, help="For --verify.  [default: 1e-3; 2e-2 in float16]")
+@click.option("--rtol", type=TOLERANCE, help="For --verify.  [default: 1e-3; more if quantized]")
 @click.option("--atol", type=TOLERANCE, help="For --verify.  [default: rtol * median magnitude]")
 @model_options
 def command(
@@ -133,7 +133,7 @@ def command(
         if to:
             model = model.to_dialect(to)
         if verify:
-            from nnefkit.engines import verification  # slow to import
+            from nnefkit.engines import tolerance, verification  # slow to import
 
             engine = engine_named("onnxruntime" if is_onnx(target) else model.dialect)
             checked = model
@@ -144,6 +144,8 @@ def command(
                 checked = stateful
             elif pulse and not engine.keeps_state:
                 reference = model
+            if quantized and quantized.kind == "int8" and rtol is None:
+                rtol = tolerance.after_int8(quantized.outputs.values())
             verified = verification.verify(
                 *(reference.graph, checked.text, checked.graph, engine, samples),
                 pulse=(symbol, pulse) if symbol and pulse else None,

@@ -25,6 +25,10 @@ def unsupported(g: Converter, op: Scan, inputs: list[Tensor]) -> None:
         raise g.refusal("tract gives each result only once as 'full' and once as 'last'")
     if any(isinstance(node.op, Scan) for node in op.body.nodes):
         raise g.refusal("tract miscomputes a scan inside a scan")
+    for tensor, port in zip(inputs, op.ports, strict=True):
+        new = op.body.outputs[port.result] if isinstance(port, State) else tensor
+        if new.fact.quantization != tensor.fact.quantization:
+            raise g.refusal("tract needs a state to be quantized both before and after a step")
 
 
 @rule("scanned-constant", Scan, purpose="tract takes each step of a scanned constant for the whole")
