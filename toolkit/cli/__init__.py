@@ -57,7 +57,7 @@ class _Commands(click.Group):
 def nnefkit() -> None:
     """Read, check, format, run, convert and review NNEF models.
 
-    A model is a folder, a graph.nnef, or a .tar or .tgz archive. The exit status is 0 for success,
+    A model is a folder, a graph.nnef, a .tar, a .tgz or an .onnx. The exit status is 0 for success,
     1 for an invalid model or a difference, and 2 for a wrong call.
     """
 

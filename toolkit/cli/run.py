@@ -114,7 +114,7 @@ def command(
 ) -> int:
     """Run a model, and show, save or compare its outputs.
 
-    MODEL is a folder, a graph.nnef, or a .tar or .tgz archive.
+    MODEL is a folder, a graph.nnef, a .tar, a .tgz or an .onnx.
 
     \b
         nnefkit run model --random
