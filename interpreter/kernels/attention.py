@@ -67,8 +67,6 @@ def _in_blocks(op: Attention, shape: Ints, k_shape: Ints, masks: Ints) -> Functi
     is_long = queries * keys > _MOST_SCORES
     most_heads = _MOST_SCORES // (queries * keys) if sharing == 1 else 1
     most_shares = max(heads * queries * keys // _FEWEST_SCORES_SHARED, 1)
-    length = blas.PANEL_WIDTH * (1 if blas.tiles_pay() else 4) if is_long else queries
-    query_spans = [slice(start, start + length) for start in range(0, queries, length)]
     mask_of = np.broadcast_to(np.arange(prod(masks)).reshape(masks), shape[:-2]).ravel()
 
     def run(q: Array, k: Array, v: Array, mask: Array | None = None) -> Array:
@@ -93,6 +91,10 @@ def _in_blocks(op: Attention, shape: Ints, k_shape: Ints, masks: Ints) -> Functi
                 _attend(op, q[group, span].mT, k_rows, v_columns, added, out[group, :, span])
 
         shares = min(threads.count(), most_shares)
+        # Threads get longer blocks: between short calls, they would wait for Python's lock.
+        panels = 1 if shares == 1 and blas.tiles_pay() else 4
+        length = panels * blas.PANEL_WIDTH if is_long else queries
+        query_spans = [slice(start, start + length) for start in range(0, queries, length)]
         groups = list(spans(heads, most_heads, shares))
         cuts = 1 if len(groups) % shares == 0 else min(shares, len(query_spans))
         parts = [(group, query_spans[cut::cuts]) for group in groups for cut in range(cuts)]
