@@ -7,6 +7,8 @@ right operand is kept as narrow panels, and one batched `np.matmul` runs over al
 
 from collections.abc import Callable
 from functools import cache
+from itertools import groupby
+from operator import itemgetter
 
 import numpy as np
 
@@ -63,18 +65,26 @@ def multiply(a: Array, b: Array, out: Array) -> None:
 
 
 class Panels:
-    """A constant right operand [..., depth, columns], in the layout that suits this BLAS."""
+    """A constant right operand [..., depth, columns], in the layout that suits this BLAS.
+
+    Each of its `strips` holds the parts for one range of columns, which a thread can take alone.
+    """
 
     def __init__(self, matrix: Array) -> None:
         self._kept: list[Array] = []  # for other plans to find
-        self._parts = _parts_of(matrix, self._keep) if tiles_pay() else []
-        if not self._parts:
+        parts = _parts_of(matrix, self._keep) if tiles_pay() else []
+        self.strips = [list(strip) for _, strip in groupby(parts, itemgetter(1))]
+        if not parts:
             self._keep(matrix)
 
     def multiply(self, left: Array, out: Array, left_is_cold: bool = False) -> None:
         """Set `out` to `left @ self`. The items of a row of either must be adjacent."""
-        if self._parts:
-            _multiply_parts(left, self._parts, out, left_is_cold)
+        if self.strips:
+            threads.for_each(
+                lambda strip: _multiply_parts(left, strip, out, left_is_cold),
+                self.strips,
+                out.size * left.shape[-1] // FEWEST_PRODUCTS_SHARED,
+            )
         else:
             multiply(left, self._kept[0], out)
 

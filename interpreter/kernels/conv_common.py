@@ -17,7 +17,7 @@ from nnefkit.registry.standard.windows import Window, padded
 Block = tuple[slice, slice]
 Stage = tuple[np.ufunc, Array | None]
 """A ufunc and its second operand: a value for each channel, or None for the residual."""
-_LONG_ROW = 1024
+_LONG_ROW = 2048
 
 
 @frozen(eq=False)

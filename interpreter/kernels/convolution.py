@@ -31,6 +31,7 @@ from nnefkit.registry.standard.windows import Window, patches
 Ints = tuple[int, ...]
 _MOST_GATHERED = 1 << 13
 _LARGE_FILTER = 1 << 17
+_BLOCK_ITEMS = 1 << 19  # of patches and results: smaller blocks spend more on calls than they save
 _ZERO = np.zeros(1, FLOAT32)
 _FEWEST_POSITIONS, _FEWEST_POSITIONS_UNTILED = 200, 1024
 
@@ -48,7 +49,8 @@ def convolution(site: Site, op: Convolution) -> Kernel:
             return _by_index(bound, layouts.rows, source, shape)
         if op.groups == source[1] == shape[1]:
             return _depthwise(bound, layouts.epilogue, shape)
-        if op.groups == 1 and positions <= blas.PANEL_WIDTH and is_large:
+        is_one_panel = positions == blas.fastest_width(positions) <= blas.PANEL_WIDTH
+        if op.groups == 1 and is_one_panel and is_large:
             return _by_columns(bound, source, shape)
         return _by_patches(bound, layouts.panels, layouts.epilogue, shape)
 
@@ -110,25 +112,20 @@ def _by_columns(op: Convolution, source: Ints, shape: Ints) -> Function:
     """For few positions and many weights: those stream past the patches, which are columns."""
     (batch, outputs, *counts), channels = shape, source[1]
     positions, count = batch * prod(counts), prod(source) // channels
-    width = blas.fastest_width(positions)
     weights = op.filter.reshape(outputs, -1)
     index: Array = _numbered_patches(op, (batch, 1, *source[2:])).reshape(batch, -1, prod(counts))
     index = index.swapaxes(0, 1).reshape(-1, positions)
     is_pointwise = np.array_equal(index, [np.arange(count)])
-    index = np.pad(index, [(0, 0), (0, width - positions)], constant_values=count)
 
     def run(x: Array, residual: Array | None = None) -> Array:
-        planes, out = (
-            empty((channels, width if is_pointwise else count + 1)),
-            empty((outputs, width)),
-        )
+        planes = empty((channels, count if is_pointwise else count + 1))
         planes[:, count:] = 0
         planes[:, :count].reshape(channels, batch, *source[2:])[...] = x.swapaxes(0, 1)
         if not is_pointwise:
             planes = planes.take(index, 1, empty((channels, *index.shape)), "wrap")
-        columns = planes.reshape(-1, width)
-        blas.multiply_weights(weights, columns, out)
-        result = out[:, :positions].reshape(outputs, batch, *counts).swapaxes(0, 1)
+        out = empty((outputs, positions))
+        blas.multiply_weights(weights, planes.reshape(-1, positions), out)
+        result = out.reshape(outputs, batch, *counts).swapaxes(0, 1)
         for ufunc, values in op.epilogue:
             if values is None:
                 ufunc(result, residual, out=result)
@@ -144,7 +141,7 @@ def _by_patches(op: Convolution, panels: blas.Panels, epilogue: Epilogue, shape:
     (batch, outputs, *counts), groups, spatial = shape, op.groups, len(op.windows)
     depth = op.filter[0].size
     fewest = _FEWEST_POSITIONS if blas.tiles_pay() else _FEWEST_POSITIONS_UNTILED
-    positions = max(4 * CACHED_ITEMS // (groups * depth + outputs), fewest)
+    positions = max(_BLOCK_ITEMS // (groups * depth + outputs), fewest)
     total, padding = batch * prod(counts), op.padding
     most_shares = max(total * op.filter.size // blas.FEWEST_PRODUCTS_SHARED, 1)
 
@@ -168,6 +165,8 @@ def _by_patches(op: Convolution, panels: blas.Panels, epilogue: Epilogue, shape:
             epilogue.apply(results, None if residual is None else residual[block])
 
         shares = min(threads.count(), most_shares)
+        if total <= _FEWEST_POSITIONS and len(panels.strips) >= shares:
+            shares = 1  # the product is shared instead, so each thread reads a part of the filter
         threads.for_each(convolve, blocks_for(shares), shares)
         return channels_second(out)
 
