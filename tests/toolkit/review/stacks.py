@@ -40,7 +40,7 @@ def stack(seeds=range(4), *edits, width=8, wide=16, noise=0.0, change=None, labe
     return nnefkit.loads(text, tensors)
 
 
-def normed(folded=False, noise=0.0, count=3):
+def normed(folded=False, noise=0.0, count=3, activation="tanh", header=""):
     """Convolutions, each with a batch norm after it or folded into it."""
     x, body, tensors = "x", "", {}
     for n in range(count):
@@ -54,12 +54,13 @@ def normed(folded=False, noise=0.0, count=3):
             tensors[f"net.{n}.{key}"] = array + noise * floats(*array.shape, seed=77)
             body += f"{key}{n} = variable(shape = {list(array.shape)}, label = 'net.{n}.{key}');\n"
         if folded:
-            body += f"conv{n} = conv({x}, w{n}, bias{n}); out{n} = tanh(conv{n});\n"
+            body += f"conv{n} = conv({x}, w{n}, bias{n}); out{n} = {activation}(conv{n});\n"
         else:
             statistics = f"mean{n}, var{n}, offset{n}, scale{n}, epsilon = 0.001"
             body += f"conv{n} = conv({x}, w{n});\n"
-            body += (
-                f"norm{n} = batch_normalization(conv{n}, {statistics}); out{n} = tanh(norm{n});\n"
-            )
+            body += f"norm{n} = batch_normalization(conv{n}, {statistics}); "
+            body += f"out{n} = {activation}(norm{n});\n"
         x = f"out{n}"
-    return nnefkit.loads(graph_text(f"{body}y = exp({x});", {"x": (1, 4, 9)}), tensors)
+    return nnefkit.loads(
+        graph_text(f"{body}y = exp({x});", {"x": (1, 4, 9)}, header=header), tensors
+    )

@@ -208,3 +208,14 @@ def test_a_wide_concat_is_not_quoted_for_each_new_operand():
 
     small, large = (len(diff(model(2 * n), model(3 * n)).to_json()) for n in (10, 100))
     assert large < 12 * small
+
+
+@pytest.mark.parametrize("activation", ["tanh", "relu"])
+def test_a_quantized_convolution_is_paired_by_its_filter(activation):
+    old = normed(activation=activation, header=TRACT)
+    new = old.quantize("int8", [{"x": floats(1, 4, 9)}])
+    changes = diff(old, new).changes
+    renamed = {change.old: change.new for change in changes if change.kind == "renamed"}
+    convolutions = re.findall(r"(\w+) = tract_core_qconv", new.dumps())
+    assert [renamed.get(f"conv{n}") for n in range(3)] == convolutions
+    assert not [name for name in renamed if name.startswith(("mean", "var", "offset", "scale"))]

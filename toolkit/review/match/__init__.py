@@ -40,7 +40,7 @@ def match(old_body: Body, new_body: Body) -> Pairing:
     for radius, options in _RETRIES:
         if not best.is_minimal():
             best = best.merged(_grown(old, new, ports + _far_from_edits(best, radius), options))
-    if seeds := _survivors(best):
+    if seeds := _readers_of_same_weights(best, labels) + _survivors(best):
         best = _grown(old, new, ports + seeds + _unaffected(best, seeds), SearchOptions())
     if may_cross_borders(best):
         borders = Borders(old_body, new_body, best)
@@ -104,6 +104,38 @@ def _survivors(pairing: Pairing) -> list[Pair]:
         found += [
             (a, y) for y in _free_beside(new, pairing.backward, b) if new.kind[y] == old.kind[a]
         ][:1]
+    return found
+
+
+def _readers_of_same_weights(pairing: Pairing, labels: list[Pair]) -> list[Pair]:
+    """Truer pairs for replaced steps whose variables kept their labels and shapes.
+
+    In `conv, norm -> cast, qconv`, the filter shows that the `conv` became the `qconv`.
+    """
+    old, new, forward, backward = pairing.old, pairing.new, pairing.forward, pairing.backward
+    old_readers, new_readers, found = _sole_readers(old), _sole_readers(new), []
+    for mine, theirs in labels:
+        a, b = old_readers[mine], new_readers[theirs]
+        if NONE in (a, b) or forward[a] == b:
+            continue
+        rivals = [pair for pair in ((a, forward[a]), (backward[b], b)) if NONE not in pair]
+        are_replaced = rivals and all(old.kind[x] != new.kind[y] for x, y in rivals)
+        if are_replaced and _stored_shape(old.steps[mine]) == _stored_shape(new.steps[theirs]):
+            found += [(mine, theirs), (a, b)]
+    return found
+
+
+def _stored_shape(step: Step) -> tuple[int, ...] | None:
+    return step.stored.weight.shape if step.stored and step.stored.weight else None
+
+
+def _sole_readers(side: GraphHashes) -> list[int]:
+    """For each constant, the step that applies it to an input, or NONE unless there is just one."""
+    found = [NONE] * len(side.steps)
+    for step in reversed(range(len(found))):
+        if len(side.readers[step]) == 1:
+            _, reader = side.readers[step][0]
+            found[step] = found[reader] if side.is_constant[reader] else reader
     return found
 
 
