@@ -28,6 +28,7 @@ _FEWEST_ROWS = 8
 _DEEPEST = 1600
 _MOST_CACHED = 1 << 17  # items of the panels that one pass over the left operand meets
 _MOST_COLD_PRODUCTS = 200_000
+_MOST_ROWS_COPIED = 512  # of weights in one call, so that the copy BLAS makes stays in the cache
 _SMALL_MATRIX_CORES = ("SkylakeX", "Cooperlake", "SapphireRapids")
 
 
@@ -102,10 +103,14 @@ def multiply_weights(
     """
 
     def multiply_share(rows: slice) -> None:
-        if right.shape[1] == 1 or not tiles_pay():
-            np.matmul(weights[rows], right, out=out[rows])
+        share, results = weights[rows], out[rows]
+        if right.shape[1] == 1:
+            np.matmul(share, right, out=results)
+        elif tiles_pay():
+            _multiply_parts(share, _parts_of(right, contiguous), results, True)
         else:
-            _multiply_parts(weights[rows], _parts_of(right, contiguous), out[rows], True)
+            for some in spans(len(share), _MOST_ROWS_COPIED):
+                np.matmul(share[some], right, out=results[some])
         then(rows)
 
     products = weights.size * max(right.shape[1], 16)

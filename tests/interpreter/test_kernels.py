@@ -72,7 +72,7 @@ def test_what_a_convolution_absorbs(body, steps, odd):
 
 
 @pytest.mark.parametrize("rows", [1, 2, 12, 64, 70, 300])
-@pytest.mark.parametrize(("depth", "columns"), [(8, 5), (1400, 50), (260, 301)])
+@pytest.mark.parametrize(("depth", "columns"), [(8, 5), (1400, 50), (260, 301), (70, 1101)])
 @pytest.mark.parametrize("turned", ["true", "false"])
 def test_product_with_weights(rows, depth, columns, turned, either_blas):
     inputs = {"x": spoilt(floats(1, rows, depth), np.inf if rows > 1 else 0)}
