@@ -5,7 +5,7 @@ from collections.abc import Callable
 from math import inf, prod
 
 import numpy as np
-from attrs import frozen
+from attrs import evolve, frozen
 
 from nnefkit.grammar.errors import Error, require
 from nnefkit.nnef.blobs import Blob, Bytes
@@ -122,6 +122,14 @@ class Weight:
         items = np.require(items, requirements="A").reshape(self.shape)
         items.flags.writeable = False
         return items
+
+    def first_items(self, count: int) -> Array:
+        """Up to `count` items in row-major order, without reading the rest of the file."""
+        count = min(count, prod(self.shape))
+        if self.block_format:
+            return self.read().reshape(-1)[:count]
+        head = self.blob.head(HEADER_SIZE + (count * self.bits + 7) // 8)
+        return evolve(self, blob=Blob(self.blob.name, head), shape=(count,)).read()
 
 
 def encode(array: Array, quantized: bool = False) -> bytes:

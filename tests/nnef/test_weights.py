@@ -6,7 +6,7 @@ import pytest
 
 import nnefkit
 from nnefkit.nnef.blobs import Blob
-from nnefkit.nnef.files.tensor_file import Weight, encode
+from nnefkit.nnef.files.tensor_file import Weight, encode, encode_q4_0
 
 DTYPES = ["f2", "f4", "f8", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "?"]
 
@@ -67,3 +67,18 @@ def test_a_bad_header_is_refused_before_anything_is_allocated(content, message):
     with pytest.raises(nnefkit.Error, match=message) as caught:
         read(content)
     assert caught.value.file == "w.dat"
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        *(encode((np.arange(22).reshape(2, 11) % 3).astype(dtype)) for dtype in DTYPES),
+        tensor_file([3], 4, 4, b"\x1f\x80"),
+        encode_q4_0(np.array([[0.5]], "f2"), np.arange(32).reshape(1, 32) % 16 - 8, (1, 32)),
+    ],
+    ids=[*DTYPES, "i4-packed", "q4_0"],
+)
+@pytest.mark.parametrize("count", [1, 9, 100])
+def test_the_first_items_are_those_of_the_whole_tensor(content, count):
+    first = Weight.open(Blob("w.dat", content)).first_items(count)
+    np.testing.assert_array_equal(first, read(content).ravel()[:count], strict=True)

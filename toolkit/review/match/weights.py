@@ -1,7 +1,7 @@
 """Tells which stored tensor of one model became which of the other, by their values alone."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from math import prod
 
 import numpy as np
@@ -36,7 +36,7 @@ def match_by_values(old: Sequence[Stored], new: Sequence[Stored]) -> dict[Stored
                 by_shape[stored.weight.shape][side][stored] = stored.weight
     for mine, theirs in filter(all, by_shape.values()):
         olds, news = list(mine), list(theirs)
-        samples = (np.stack([_sample(weight) for weight in x.values()]) for x in (mine, theirs))
+        samples = (_samples(side.values()) for side in (mine, theirs))
         for _, a, b in sorted(_likest(*samples), reverse=True):
             if news[b] not in similar:
                 similar[olds[a]] = similar[news[b]] = olds[a].fingerprint
@@ -55,9 +55,10 @@ def _likest(old: Array, new: Array) -> Iterator[tuple[float, int, int]]:
                 yield float(correlations[row, column]), start + row, first + column
 
 
-def _sample(weight: Weight) -> Array:
-    """The first few items, with mean 0 and norm 1."""
+def _samples(weights: Iterable[Weight]) -> Array:
+    """A row for each tensor: its first few items, with mean 0 and norm 1."""
     with np.errstate(all="ignore"):
-        sample = weight.read().reshape(-1)[:_SAMPLED].astype(np.float64)
-        sample -= sample.mean()
-        return np.asarray(np.nan_to_num(sample / np.linalg.norm(sample), posinf=0, neginf=0))
+        rows = np.stack([weight.first_items(_SAMPLED).astype(np.float64) for weight in weights])
+        rows -= rows.mean(axis=1, keepdims=True)
+        rows /= np.linalg.norm(rows, axis=1, keepdims=True)
+        return np.nan_to_num(rows, posinf=0, neginf=0)
