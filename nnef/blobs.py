@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 from weakref import WeakSet, WeakValueDictionary
@@ -33,6 +34,10 @@ class Blob:
 
     def chunks(self) -> Iterator[Bytes]:
         return (self.read(start, CHUNK) for start in range(0, self.size, CHUNK))
+
+    def holds_the_same(self, other: "Blob") -> bool:
+        pairs = zip_longest(self.chunks(), other.chunks(), fillvalue=b"")
+        return all(bytes(mine) == bytes(theirs) for mine, theirs in pairs)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Blob, (self.name, bytes(self.read()))

@@ -140,10 +140,13 @@ class Graph:
     def has_one_reader(self, tensor: Tensor) -> bool:
         return len(self.consumers[tensor]) + self.outputs.count(tensor) == 1
 
+    def input_symbols(self) -> set[str]:
+        """The symbols that the inputs' shapes tell."""
+        return dims.symbols_in(dim for tensor in self.inputs for dim in tensor.fact.shape)
+
     def symbols(self) -> set[str]:
         """The symbols in the inputs' shapes and in the attributes."""
-        found = dims.symbols_in(dim for tensor in self.inputs for dim in tensor.fact.shape)
-        return found.union(*(node.op.symbols() for node in self.nodes))
+        return self.input_symbols().union(*(node.op.symbols() for node in self.nodes))
 
 
 def flat(operands: Iterable[Any]) -> list[Any]:

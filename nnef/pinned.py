@@ -38,7 +38,7 @@ class Pin:
 
 def pins(graph: Graph) -> Iterator[Pin]:
     """At most one for each node. Only the symbols of the inputs count."""
-    free = dims.symbols_in(dim for tensor in graph.inputs for dim in tensor.fact.shape)
+    free = graph.input_symbols()
     for node in graph.own_nodes() if free else ():
         if all(dims.concrete(tensor.fact.shape) is not None for tensor in node.inputs):
             continue

@@ -1,6 +1,6 @@
 """Emits the small steps that expansions and rules are made of. Idle steps add no node."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,7 @@ from nnefkit.nnef.builder import Builder
 from nnefkit.nnef.dialect import TRACT
 from nnefkit.nnef.dims import Dim, Shape
 from nnefkit.nnef.facts import FLOAT32, DType, Fact
+from nnefkit.nnef.graph import map_operands
 from nnefkit.nnef.values import Tensor
 from nnefkit.registry.standard.joining import Concat
 from nnefkit.registry.standard.shapes import Reshape, Squeeze, Tile, Transpose, Unsqueeze
@@ -142,6 +143,12 @@ def cast(g: Builder, tensor: Tensor, dtype: DType) -> Tensor:
     if tensor.fact.dtype == dtype:
         return tensor
     return g.apply(TypedCast(to=datum_type_name(Fact(dtype, ()))), tensor)
+
+
+def cast_operands(g: Builder, operands: Sequence[Any], wanted: Iterable[Fact]) -> tuple[Any, ...]:
+    """A node's operands in the types of `wanted`, which has a fact for each of their tensors."""
+    types = iter(wanted)
+    return map_operands(lambda tensor: cast(g, tensor, next(types).dtype), operands)
 
 
 def cast_wide(g: Builder, tensor: Tensor) -> Tensor:

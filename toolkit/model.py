@@ -13,7 +13,6 @@ from nnefkit.grammar.limits import deep_recursion
 from nnefkit.grammar.suggestions import misspelt
 from nnefkit.interpreter.reference import State
 from nnefkit.interpreter.runner import Runner
-from nnefkit.nnef import dims
 from nnefkit.nnef.blobs import Blob
 from nnefkit.nnef.deserializer.model import Elaboration, elaborate, properties
 from nnefkit.nnef.dialect import dialect_named
@@ -349,7 +348,7 @@ class Session:
 
 
 def time_symbol(graph: Graph) -> str:
-    symbols = dims.symbols_in(dim for tensor in graph.inputs for dim in tensor.fact.shape)
+    symbols = graph.input_symbols()
     return symbols.pop() if len(symbols) == 1 else "S"
 
 

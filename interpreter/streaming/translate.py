@@ -109,7 +109,7 @@ def _output(g: Pulser, tensor: Tensor, settle: bool) -> Flow:
 def _reason_against(g: Pulser, output: Tensor) -> str | None:
     if output not in g.flows:
         return str(g.withheld.get(output, "it has no time axis"))
-    told = dims.symbols_in(dim for tensor in g.source.inputs for dim in tensor.fact.shape)
+    told = g.source.input_symbols()
     if dims.UNKNOWN in output.fact.shape or dims.symbols_in(output.fact.shape) - told:
         return f"the inputs' shapes do not tell the shape of its frames, {output.fact}"
     return None

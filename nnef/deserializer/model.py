@@ -26,7 +26,7 @@ from nnefkit.nnef.deserializer.statements import Evaluator
 from nnefkit.nnef.deserializer.variables import variable_errors
 from nnefkit.nnef.dialect import ASSERT_EXTENSION, REGISTRY_EXTENSION, SYMBOL_EXTENSION
 from nnefkit.nnef.files import GRAPH, Files, inner_path, label_path, paths_named_in
-from nnefkit.nnef.files.archives import ARCHIVE_SUFFIXES, read_archive
+from nnefkit.nnef.files.archives import MODEL_SUFFIXES, read_archive
 from nnefkit.nnef.files.tensor_file import Weight
 from nnefkit.nnef.graph import Graph, Origin
 from nnefkit.nnef.index import ends_broken
@@ -352,7 +352,7 @@ class Elaborator(Evaluator):
 def submodel_files(files: Files, label: str) -> Files:
     """The folder or the archive that a submodel's label names."""
     path = inner_path(label, "submodel")
-    archives = [f"{path}.nnef{suffix}" for suffix in ARCHIVE_SUFFIXES]
+    archives = [path + suffix for suffix in MODEL_SUFFIXES]
     if path and f"{path}/{GRAPH}" in files.blobs:
         return files.under(path)
     if archive := next((name for name in archives if name in files.blobs), None):

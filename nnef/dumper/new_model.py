@@ -80,5 +80,5 @@ def _reads_back(value: Array, dialect: Dialect) -> bool:
 
 
 def _require_same_content(label: str, first: Blob | str, second: Blob) -> None:
-    if not isinstance(first, Blob) or bytes(first.read()) != bytes(second.read()):
+    if not isinstance(first, Blob) or not first.holds_the_same(second):
         raise Error(f"two variables have the label '{label}', but different values", "path")

@@ -26,6 +26,8 @@ from nnefkit.nnef.files import (
 )
 
 ARCHIVE_SUFFIXES = (".tar", ".tgz", ".tar.gz")
+MODEL_SUFFIXES = tuple(f".nnef{suffix}" for suffix in ARCHIVE_SUFFIXES)
+"""How the name of an archive ends that a label can stand for."""
 _GZIP_MAGIC = b"\x1f\x8b"
 _ALIGNMENT = 64
 _READ_AHEAD = 1 << 17

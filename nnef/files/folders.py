@@ -22,7 +22,7 @@ from nnefkit.nnef.files import (
     no_graph,
     paths_named_in,
 )
-from nnefkit.nnef.files.archives import ARCHIVE_SUFFIXES, is_archive, read_archive
+from nnefkit.nnef.files.archives import MODEL_SUFFIXES, is_archive, read_archive
 from nnefkit.nnef.files.tensor_file import Weight
 
 StrPath = str | os.PathLike[str]
@@ -71,7 +71,7 @@ def read_file(location: StrPath) -> FileBlob:
 def files_beside(path: Path, text: str) -> Files:
     """Only the files that a text names, for a graph that may lie among unrelated ones."""
     tops = {loose_name(named.partition("/")[0]) for named in paths_named_in(text)}
-    suffixes = ("", ".dat", *(f".nnef{suffix}" for suffix in ARCHIVE_SUFFIXES))
+    suffixes = ("", ".dat", *MODEL_SUFFIXES)
     return read_folder(
         path.parent, {QUANT, DIALECT_FILE, *(top + end for top in tops for end in suffixes)}
     )
@@ -136,6 +136,6 @@ def _is_of_its_kind(blob: FileBlob) -> bool:
             return bool(_STARTS_AS_NNEF.match(decode(blob).text))
         if blob.path.suffix == ".quant":
             return not blob.size or bool(parse_quantization(decode(blob)).entries)
-        if blob.path.name.endswith(tuple(f".nnef{suffix}" for suffix in ARCHIVE_SUFFIXES)):
+        if blob.path.name.endswith(MODEL_SUFFIXES):
             return bool(read_archive(blob))
     return False

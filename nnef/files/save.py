@@ -19,7 +19,7 @@ from nnefkit.nnef.files import (
     loose_name,
     paths_named_in,
 )
-from nnefkit.nnef.files.archives import ARCHIVE_SUFFIXES, write_archive
+from nnefkit.nnef.files.archives import ARCHIVE_SUFFIXES, MODEL_SUFFIXES, write_archive
 from nnefkit.nnef.files.atomic import (
     aside,
     copy_owner,
@@ -83,7 +83,7 @@ def _without_target(files: Files, target: Path) -> Files:
             if root in target.parents and (root / path).is_relative_to(target):
                 inside.add(path)
     for label in paths_named_in(decode(files.blobs[GRAPH]).text, "label") if inside else ():
-        ends = (".dat", f"/{GRAPH}", *(f".nnef{suffix}" for suffix in ARCHIVE_SUFFIXES))
+        ends = (".dat", f"/{GRAPH}", *MODEL_SUFFIXES)
         if any(label + end in inside for end in ends):
             raise Error(f"the model itself reads '{label}' from here", "path", path=target)
     return files.changed(dict.fromkeys(inside))
@@ -163,8 +163,7 @@ def _holds(folder: Path, path: str, blob: Blob) -> bool:
         raise Error("this is a folder, where the model has a file", "path", path=target)
     if not target.is_file() or target.stat().st_size != blob.size:
         return False
-    pairs = zip(read_file(target).chunks(), blob.chunks(), strict=True)
-    return all(bytes(old) == bytes(new) for old, new in pairs)
+    return read_file(target).holds_the_same(blob)
 
 
 def _stale_files(new: Files, folder: Path) -> list[str]:

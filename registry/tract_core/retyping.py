@@ -1,6 +1,6 @@
 """Keeps the types in which operations compute, once binding has made constants of some operands."""
 
-from nnefkit.nnef.graph import Graph, Node, map_operands
+from nnefkit.nnef.graph import Graph, Node
 from nnefkit.nnef.operation import Operation
 from nnefkit.nnef.rewriting import Declined, Rule, rewrite
 from nnefkit.nnef.rewriting.copier import Copier
@@ -29,8 +29,5 @@ def _reads_differently(node: Node) -> bool:
 def _with_casts(g: Copier, node: Node) -> tuple[Tensor, ...]:
     if not _reads_differently(node):
         raise Declined("its types are read back as they are")
-    types = iter(node.conversions or ())
-    operands = map_operands(
-        lambda tensor: emit.cast(g, tensor, next(types).dtype), g.operands(node)
-    )
+    operands = emit.cast_operands(g, g.operands(node), node.conversions or ())
     return g.add(node.op, operands).outputs

@@ -1,5 +1,7 @@
 """How far an array is from what was expected of it."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from attrs import frozen
 
@@ -37,3 +39,11 @@ def compare(actual: Array, expected: Array, rtol: float, atol: float) -> Verdict
     count = f"{np.count_nonzero(wrong):,} of {actual.size:,} values differ"
     example = f"at {dims.show(map(int, first))} is {actual[first]!s}, not {expected[first]!s}"
     return Verdict(False, f"{count}; the one {example}; {detail}")
+
+
+def stacked(runs: Sequence[Array]) -> Array:
+    """A tensor's items in several runs, on a new first axis; flat if their shapes differ."""
+    if len(runs) == 1:
+        return runs[0]
+    is_even = len({array.shape for array in runs}) == 1
+    return np.stack(runs) if is_even else np.concatenate(runs, axis=None)

@@ -31,7 +31,7 @@ def random_inputs(
     arrays = dict(beside or {})
     given = [tensor for tensor in graph.inputs if tensor.name in arrays]
     known = read_symbols(given, [arrays[tensor.name].shape for tensor in given])
-    names = dims.symbols_in(dim for tensor in graph.inputs for dim in tensor.fact.shape)
+    names = graph.input_symbols()
     values = dict.fromkeys(names, DEFAULT_EXTENT) | known | dict(symbols or {})
     generator, total = np.random.default_rng(seed), 0
     for tensor in graph.inputs:

@@ -8,6 +8,7 @@ from nnefkit.arrays.io import named_arrays
 from nnefkit.cli.display import progress
 from nnefkit.cli.options import (
     DIALECT,
+    TOLERANCE,
     load_with_weights,
     model_options,
     pulse_options,
@@ -28,8 +29,6 @@ from nnefkit.rewrites.by_name import NAMES
 
 if TYPE_CHECKING:
     from nnefkit.engines.verification import Verification
-
-TOLERANCE = click.FloatRange(min=0)
 
 
 class _Command(click.Command):

@@ -10,7 +10,7 @@ import click
 from attrs import frozen
 
 from nnefkit.arrays.io import named_arrays
-from nnefkit.cli.options import loading, model_options, set_option
+from nnefkit.cli.options import TOLERANCE, loading, model_options, set_option
 from nnefkit.draw.page import model_view
 from nnefkit.git.ranges import ChangedModel, changed_models, is_range
 from nnefkit.git.revisions import find_model
@@ -37,7 +37,7 @@ EQUIVALENT, DIFFERENT, TROUBLE = range(3)
 @click.option("--run", is_flag=True, help="Run both on the same inputs, and compare the numbers.")
 @click.option(
     "--tolerance",
-    type=click.FloatRange(min=0),
+    type=TOLERANCE,
     metavar="T",
     help="Run both, and exit with 0 if no output's relative difference is above T.",
 )

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 DIALECT = click.Choice(["khronos", "tract"])
+TOLERANCE = click.FloatRange(min=0)
 
 
 def whole_numbers(

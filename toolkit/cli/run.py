@@ -13,6 +13,7 @@ from nnefkit.arrays.random import random_inputs
 from nnefkit.cli import profiling, pulsing
 from nnefkit.cli.display import Advance, print_table, progress
 from nnefkit.cli.options import (
+    TOLERANCE,
     load_with_weights,
     model_options,
     pulse_options,
@@ -28,7 +29,6 @@ from nnefkit.nnef.facts import Array, Fact
 if TYPE_CHECKING:
     from nnefkit.interpreter.profile import Profile
 
-TOLERANCE = click.FloatRange(min=0)
 MOST_VALUES_SHOWN = 8
 MOST_STATEMENTS_SHOWN = 20
 

@@ -10,7 +10,7 @@ from nnefkit.nnef import dims, patterns
 from nnefkit.nnef.dialect import TRACT, Dialect
 from nnefkit.nnef.dims import Dim
 from nnefkit.nnef.facts import BOOL, Array, Fact
-from nnefkit.nnef.graph import Graph, Node, map_operands
+from nnefkit.nnef.graph import Graph, Node
 from nnefkit.nnef.operation import Operation
 from nnefkit.nnef.values import Tensor
 from nnefkit.registry import emit
@@ -70,8 +70,7 @@ def with_explicit_casts(g: Converter, op: Operation, *operands: Any) -> Any:
         t.fact.dtype == f.dtype for t, f in zip(g.node.inputs, wanted, strict=True)
     ):
         return None
-    types = iter(wanted)
-    return g.add(op, map_operands(lambda t: emit.cast(g, t, next(types).dtype), operands)).outputs
+    return g.add(op, emit.cast_operands(g, operands, wanted)).outputs
 
 
 def inlined(g: Converter, body: Graph, inputs: Sequence[Tensor], folder: str = "") -> list[Tensor]:

@@ -81,7 +81,7 @@ class Converter(Rewriter):
 
     @cached_property
     def input_symbols(self) -> set[str]:
-        return dims.symbols_in(dim for tensor in self.source.inputs for dim in tensor.fact.shape)
+        return self.source.input_symbols()
 
     def is_shared(self, tensor: Tensor) -> bool:
         """Whether a new tensor stands for one of the source's that several nodes read."""

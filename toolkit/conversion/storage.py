@@ -10,7 +10,7 @@ from nnefkit.nnef.blobs import Blob
 from nnefkit.nnef.dialect import KHRONOS, TRACT, Dialect
 from nnefkit.nnef.facts import BOOL, FLOAT32, INT32, Array, DType
 from nnefkit.nnef.files import GRAPH, QUANT, inner_path, label_path, loose_name, tensor_file
-from nnefkit.nnef.files.archives import ARCHIVE_SUFFIXES
+from nnefkit.nnef.files.archives import MODEL_SUFFIXES
 from nnefkit.nnef.files.tensor_file import Weight
 from nnefkit.nnef.graph import Graph
 from nnefkit.nnef.text_model import TextModel
@@ -22,7 +22,6 @@ from nnefkit.registry.tract_core.submodel import Submodel
 
 _UNFINDABLE = {TRACT: re.compile(r"(\A|/)\."), KHRONOS: re.compile(r"""['"]""")}
 _MINOR_VERSION_OFFSET = 3
-_ARCHIVE_ENDS = tuple(f".nnef{suffix}" for suffix in ARCHIVE_SUFFIXES)
 
 
 def _is_found(label: str, weight: Weight, target: Dialect) -> bool:
@@ -122,7 +121,7 @@ def inlined_files(model: TextModel, old: Graph, new: Graph) -> list[str]:
         {inner_path(label, "submodel") for label in submodel_labels(graph)} for graph in (old, new)
     )
     going, staying = (
-        tuple(f"{folder}{end}" for folder in folders for end in ("/", *_ARCHIVE_ENDS))
+        tuple(f"{folder}{end}" for folder in folders for end in ("/", *MODEL_SUFFIXES))
         for folders in (before - after, after)
     )
     used = used_files(model, new) if going else set()
@@ -130,7 +129,7 @@ def inlined_files(model: TextModel, old: Graph, new: Graph) -> list[str]:
         path
         for path in model.files.blobs
         if path.startswith(going) and not path.startswith(staying) and path not in used
-        if path.endswith((GRAPH, QUANT, ".dat", *_ARCHIVE_ENDS))
+        if path.endswith((GRAPH, QUANT, ".dat", *MODEL_SUFFIXES))
     ]
 
 

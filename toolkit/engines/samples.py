@@ -26,7 +26,7 @@ _EXTENTS = (DEFAULT_EXTENT, 1, 2, 4, 8, 24, 32, 60, 64, 128, 256, 512, 1024, 409
 
 def made_up(graph: Graph, seed: int, least: Mapping[str, int] | None = None) -> Arrays:
     """Random inputs, in shapes that suit the model's assertions and operations."""
-    names = sorted(dims.symbols_in(dim for tensor in graph.inputs for dim in tensor.fact.shape))
+    names = sorted(graph.input_symbols())
     needed = evolve(graph, nodes=needed_nodes(graph.nodes, graph.inputs + graph.outputs))
     # tract runs a model that lists scenarios only within one of them.
     scenarios = dict.fromkeys(claim.scenario for claim in graph.assertions if claim.scenario)

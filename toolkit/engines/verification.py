@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from attrs import define, evolve, field
 
-from nnefkit.arrays.compare import Verdict
+from nnefkit.arrays.compare import Verdict, stacked
 from nnefkit.engines.cutting import without_nodes
 from nnefkit.engines.engine import Engine
 from nnefkit.engines.runner import Loaded, with_outputs, with_symbols
@@ -254,13 +254,4 @@ def _in_numpy(graph: Graph, outputs: Sequence[Tensor], calls: Sequence[Arrays]) 
 
 
 def _stacked(runs: Sequence[Arrays]) -> Arrays:
-    """The results of several runs, on a new first axis; flat if their shapes grow."""
-    if len(runs) == 1:
-        return runs[0]
-    columns = {name: [run[name] for run in runs] for name in runs[0]}
-    return {
-        name: np.stack(arrays)
-        if len({array.shape for array in arrays}) == 1
-        else np.concatenate(arrays, axis=None)
-        for name, arrays in columns.items()
-    }
+    return {name: stacked([run[name] for run in runs]) for name in runs[0]}

@@ -6,7 +6,6 @@ import tempfile
 from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import partial
-from itertools import zip_longest
 from pathlib import Path
 from typing import Literal
 
@@ -130,8 +129,7 @@ def _same(a: Blob | None, b: Blob | None) -> bool:
         return a is b
     if isinstance(a, LinkBlob) or isinstance(b, LinkBlob):
         return isinstance(a, LinkBlob) and isinstance(b, LinkBlob) and a.target == b.target
-    pairs = zip_longest(a.chunks(), b.chunks(), fillvalue=b"")
-    return all(bytes(x) == bytes(y) for x, y in pairs)
+    return a.holds_the_same(b)
 
 
 def _is_text(blob: Blob | None) -> bool:

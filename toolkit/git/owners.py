@@ -9,10 +9,9 @@ from pathlib import Path, PurePath
 from nnefkit.grammar.errors import Error
 from nnefkit.nnef.blobs import Blob
 from nnefkit.nnef.files import GRAPH, QUANT, decode, loose_name, paths_named_in
-from nnefkit.nnef.files.archives import ARCHIVE_SUFFIXES
+from nnefkit.nnef.files.archives import ARCHIVE_SUFFIXES, MODEL_SUFFIXES
 from nnefkit.nnef.files.folders import read_file
 
-MODEL_SUFFIXES = tuple(f".nnef{suffix}" for suffix in ARCHIVE_SUFFIXES)
 _DEFINES_GRAPH = re.compile(r"^[^#\r\n]*?\bgraph\s+\S+\s*\(", re.MULTILINE)
 
 

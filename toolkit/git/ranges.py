@@ -9,12 +9,12 @@ from attrs import frozen
 
 from nnefkit.git.command import git, top_folder
 from nnefkit.git.lfs import Unfetched
-from nnefkit.git.owners import MODEL_SUFFIXES, Owners
+from nnefkit.git.owners import Owners
 from nnefkit.git.revisions import LINK, SUBMODULE, read_objects, resolve, tree_entries
 from nnefkit.grammar.errors import Error
 from nnefkit.nnef.blobs import Blob
 from nnefkit.nnef.files import GRAPH, QUANT, is_litter
-from nnefkit.nnef.files.archives import ARCHIVE_SUFFIXES, read_archive
+from nnefkit.nnef.files.archives import ARCHIVE_SUFFIXES, MODEL_SUFFIXES, read_archive
 
 # A revision never has a slash at either end, which tells a range from a path such as ../model.
 _REVISION = r"(?![/\\.])(?:[^:{.]|\.(?!\.)|\{[^}]*\})*(?<![/\\])"

@@ -4,7 +4,6 @@ from hashlib import sha256
 
 from nnefkit.arrays.statistics import Stored, statistics
 from nnefkit.git.lfs import Unfetched, pointed_to
-from nnefkit.git.owners import MODEL_SUFFIXES
 from nnefkit.git.revisions import find_file, find_model
 from nnefkit.grammar.errors import Error, printable
 from nnefkit.grammar.formatter import format_graph, format_quantization
@@ -12,7 +11,7 @@ from nnefkit.grammar.source import BYTE_ORDER_MARK, LINE_END
 from nnefkit.nnef import dims
 from nnefkit.nnef.blobs import Blob, LinkBlob
 from nnefkit.nnef.files import GRAPH, LFS_ADVICE, QUANT, Files, decode
-from nnefkit.nnef.files.archives import is_archive, read_archive
+from nnefkit.nnef.files.archives import MODEL_SUFFIXES, is_archive, read_archive
 from nnefkit.nnef.files.tensor_file import Weight
 from nnefkit.onnx.source import as_files, holds_onnx
 

@@ -1,7 +1,5 @@
 """Folds each batch norm into the weights and the bias of the layer before it."""
 
-from functools import partial
-
 import numpy as np
 from attrs import frozen
 
@@ -78,9 +76,6 @@ def _fold(use: Use, norm: Node, wiring: Wiring) -> _Fold | None:
 
 
 class _Folder(Retyper[_Plan]):
-    def carry(self, node: Node) -> None:
-        self.visit(node, partial(self._results, node))
-
     def _results(self, node: Node) -> Tensor | tuple[Tensor, ...]:
         if len(node.outputs) == 1 and (fold := self.plan.by_root.get(node.output)):
             use = fold.use

@@ -1,7 +1,7 @@
 """Rebuilds a graph in float16, with casts around the nodes that stay float32."""
 
 from collections.abc import Callable, Sequence
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 from attrs import evolve, frozen
@@ -54,9 +54,6 @@ class Float16Retyper(Retyper[Float16Plan]):
         super().__init__(*arguments)
         self.required = {tensor: tensor.fact.dtype for tensor in self.source.outputs}
         self._casts: dict[tuple[Tensor, DType], Tensor] = {}
-
-    def carry(self, node: Node) -> None:
-        self.visit(node, partial(self._results, node))
 
     def _results(self, node: Node) -> list[Tensor]:
         results = []

@@ -1,6 +1,5 @@
 """Writes 8-bit layers as the specification has them: entries in `graph.quant`."""
 
-from functools import partial
 from typing import Any
 
 from nnefkit.nnef.files.tensor_file import Weight
@@ -25,9 +24,6 @@ class KhronosInt8Retyper(Retyper[Int8Plan]):
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
         self._rounded: dict[Tensor, Tensor] = {}
-
-    def carry(self, node: Node) -> None:
-        self.visit(node, partial(self._results, node))
 
     def _results(self, node: Node) -> Tensor | tuple[Tensor, ...]:
         plan = self.plan

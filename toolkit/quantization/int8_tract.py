@@ -4,7 +4,6 @@ A layer hands 8-bit codes straight to the next ones, through a relu too. For any
 gives its 32-bit sums as floats, which are neither rounded again nor clipped.
 """
 
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -39,9 +38,6 @@ class TractInt8Retyper(Retyper[Int8Plan]):
         self._codes: dict[Tensor, Tensor] = {}
         self._scale_tensors: dict[Tensor, Tensor] = {}
         self._fused: set[Node] = set()
-
-    def carry(self, node: Node) -> None:
-        self.visit(node, partial(self._results, node))
 
     def _results(self, node: Node) -> Tensor | tuple[Tensor, ...]:
         if len(node.outputs) == 1 and node.output in self.plan.codes:

@@ -4,7 +4,6 @@ A block holds 32 neighbours of a row. tract sums along the rows, so a matrix is 
 [outputs, inputs], and its readers are rebuilt for that.
 """
 
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -155,7 +154,7 @@ class Q4Retyper(Retyper[Q4Plan]):
         if node in self.plan.bypassed:
             self.copies[node.output] = self.copies[node.inputs[0]]
         else:
-            self.visit(node, partial(self._results, node))
+            super().carry(node)
 
     def _results(self, node: Node) -> Tensor | tuple[Tensor, ...]:
         if len(node.outputs) == 1 and node.output in self.plan.files:

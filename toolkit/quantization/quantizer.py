@@ -11,7 +11,7 @@ from nnefkit.nnef.deserializer.model import elaborate, submodel_files
 from nnefkit.nnef.dumper.write_back import write
 from nnefkit.nnef.facts import Array
 from nnefkit.nnef.files import inner_path
-from nnefkit.nnef.files.archives import ARCHIVE_SUFFIXES
+from nnefkit.nnef.files.archives import MODEL_SUFFIXES
 from nnefkit.nnef.graph import Graph, Node
 from nnefkit.nnef.rewriting import Outcome
 from nnefkit.nnef.text_model import TextModel
@@ -106,7 +106,7 @@ class Quantizer:
             samples = [session for node in nodes for session in given[node]]
             inner = self.quantized(inner, elaborate(inner).valid_graph(), samples, f"{folder}/")
             old = [f"{path}/{name}" for name in text.files.under(path).blobs]
-            changes |= dict.fromkeys(old or [f"{path}.nnef{end}" for end in ARCHIVE_SUFFIXES])
+            changes |= dict.fromkeys(old or [path + suffix for suffix in MODEL_SUFFIXES])
             changes |= {f"{path}/{name}": blob for name, blob in inner.files.blobs.items()}
         return changes
 

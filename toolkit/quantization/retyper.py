@@ -1,6 +1,7 @@
 """Copies a graph and its scan bodies, with other types for some tensors."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, Generic, Self, TypeVar
 
 from nnefkit.grammar.limits import building_trees
@@ -31,6 +32,10 @@ class Retyper(Copier, Generic[Plan]):
             return self.result()
 
     def carry(self, node: Node) -> None:
+        self.visit(node, partial(self._results, node))
+
+    def _results(self, node: Node) -> Tensor | Sequence[Tensor]:
+        """Builds what stands for a node's results."""
         raise NotImplementedError
 
     def unchanged(self, node: Node, operands: Sequence[Any]) -> tuple[Tensor, ...]:

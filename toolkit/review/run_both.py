@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from attrs import define, evolve
 
+from nnefkit.arrays.compare import stacked
 from nnefkit.arrays.statistics import Distance, cosine, distance, top_agreement
 from nnefkit.grammar.errors import Error
 from nnefkit.model import Model
@@ -119,9 +120,9 @@ def _measure(
                 x, y = old.inside(item.nodes[0], before), new.inside(item.nodes[1], after)
                 rows += _measure(item.comparison, comparisons, x, y, item.scope) if x and y else []
             elif item.old is None:
-                added[item.new] = _not_finite(item, _joined(after[item.new]))
+                added[item.new] = _not_finite(item, stacked(after[item.new]))
             else:
-                own[item.new] = _row(item, _joined(before[item.old]), _joined(after[item.new]))
+                own[item.new] = _row(item, stacked(before[item.old]), stacked(after[item.new]))
                 rows.append(own[item.new])
     errors = {tensor: row.difference.error for tensor, row in own.items()}
     for tensor in undone(new.graph, errors, pairs.edited):
@@ -177,13 +178,6 @@ def _batches(items: Sequence[TensorPair | NestedPair]) -> Iterator[list[TensorPa
             batch, count = [], 0
     if batch:
         yield batch
-
-
-def _joined(turns: list[Array]) -> Array:
-    if len(turns) == 1:
-        return turns[0]
-    is_even = len({array.shape for array in turns}) == 1
-    return np.stack(turns) if is_even else np.concatenate(turns, axis=None)
 
 
 def _difference(

@@ -12,7 +12,7 @@ from nnefkit.nnef.assertions import Assertion
 from nnefkit.nnef.builder import Builder, Names
 from nnefkit.nnef.dims import Dim
 from nnefkit.nnef.facts import FLOAT32, INT64, Fact
-from nnefkit.nnef.graph import Graph, Node, map_operands, needed_nodes
+from nnefkit.nnef.graph import Graph, Node, needed_nodes
 from nnefkit.nnef.operation import Measure, Operation
 from nnefkit.nnef.rewriting import Rewriter, Rule
 from nnefkit.nnef.values import Tensor
@@ -31,8 +31,8 @@ def exposing(*roots: type[Operation]) -> Callable[[Callable[..., Any]], Rule]:
     def declare(function: Callable[..., Any]) -> Rule:
         def replace(g: Rewriter, node: Node) -> Any:
             assert isinstance(g, Exposer)
-            types = iter(node.conversions or [tensor.fact for tensor in node.inputs])
-            operands = map_operands(lambda t: emit.cast(g, t, next(types).dtype), g.operands(node))
+            wanted = node.conversions or [tensor.fact for tensor in node.inputs]
+            operands = emit.cast_operands(g, g.operands(node), wanted)
             return function(g, node.op, *operands) if node in g.needed else None
 
         return Rule(function.__name__, roots, replace)
@@ -81,9 +81,7 @@ class Exposer(Rewriter):
     def __init__(self, source: Graph, rules: Sequence[Rule], told: set[str] | None = None) -> None:
         super().__init__(source, rules, repeat=False)
         self.needed = set(needed_nodes(source.nodes, source.outputs))
-        self.told = dims.symbols_in(d for t in source.inputs for d in t.fact.shape) | (
-            told or set()
-        )
+        self.told = source.input_symbols() | (told or set())
         """The symbols that have a value in a run."""
         self.told |= {node.op.symbol for node in source.nodes if isinstance(node.op, Measure)}
         self.updated = {node.inputs[0] for node in source.nodes if node.op.assigns}

@@ -56,13 +56,12 @@ def _prepared(model: TextModel, graph: Graph, library: Catalogue) -> TextModel:
 
 
 def _symbols(model: TextModel, graph: Graph) -> set[str]:
-    shapes = (dim for tensor in graph.inputs for dim in tensor.fact.shape)
-    return dims.symbols_in(shapes) | model.index.symbols
+    return graph.input_symbols() | model.index.symbols
 
 
 def _require_symbols_told(graph: Graph, links: list[Connection], values: dims.Symbols) -> None:
     """An extent that only a run tells can give no symbol its value."""
-    told = dims.symbols_in(dim for tensor in graph.inputs for dim in tensor.fact.shape)
+    told = graph.input_symbols()
     for link in links:
         shape = link.input.fact.bound(values).shape
         if (

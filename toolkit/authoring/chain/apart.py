@@ -16,7 +16,7 @@ from nnefkit.nnef.builder import Names
 from nnefkit.nnef.deserializer.model import elaborate
 from nnefkit.nnef.dumper.write_back import write
 from nnefkit.nnef.files import GRAPH, QUANT, inner_path, label_path, loose_name
-from nnefkit.nnef.files.archives import ARCHIVE_SUFFIXES
+from nnefkit.nnef.files.archives import MODEL_SUFFIXES
 from nnefkit.nnef.graph import Graph, Node
 from nnefkit.nnef.linking import mentions, respelt
 from nnefkit.nnef.operation import Nested
@@ -150,7 +150,7 @@ def _labelled(model: TextModel, graph: Graph) -> Iterator[tuple[Node, str, list[
             yield node, label, list(filter(None, [model.files.tensor_path(label)]))
         elif isinstance(node.op, Nested) and node.op.folder is not None:
             stem = inner_path(node.op.folder, "submodel")
-            archives = {f"{stem}.nnef{suffix}" for suffix in ARCHIVE_SUFFIXES}
+            archives = {stem + suffix for suffix in MODEL_SUFFIXES}
             yield (
                 node,
                 node.op.folder,

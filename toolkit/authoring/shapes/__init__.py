@@ -159,7 +159,7 @@ def _check_result(old: Graph, new: Graph, wanted: Mapping[str, Shape]) -> None:
         for pin in pins(new)
         if not pin.node.outputs or pin.node.output.name not in known
     ]
-    lost = _input_symbols(old) - _input_symbols(new)
+    lost = old.input_symbols() - new.input_symbols()
     for node in new.own_nodes():
         if left := sorted(lost & node.op.symbols()):
             error = Error(f"no input tells the value of {left[0]} any more", "shape")
@@ -172,7 +172,3 @@ def _check_result(old: Graph, new: Graph, wanted: Mapping[str, Shape]) -> None:
             problems.append(node.origin.locate(error).diagnostic)
     if problems:
         raise _Refusal(problems)
-
-
-def _input_symbols(graph: Graph) -> set[str]:
-    return dims.symbols_in(dim for tensor in graph.inputs for dim in tensor.fact.shape)

@@ -39,7 +39,6 @@ class ToOnnx(Converter):
 
     def __init__(self, source: Graph, rules: Sequence[Rule]) -> None:
         super().__init__(source, rules, source.library.in_dialect(TRACT))
-        self.input_symbols = dims.symbols_in(d for t in source.inputs for d in t.fact.shape)
         self.measured: set[str] = set()
 
     def add(
@@ -47,8 +46,7 @@ class ToOnnx(Converter):
     ) -> Node:
         operands = map_operands(self.current, operands)
         if wanted := conversions or op.conversions([tensor.fact for tensor in flat(operands)]):
-            types = iter(wanted)
-            operands = map_operands(lambda t: emit.cast(self, t, next(types).dtype), operands)
+            operands = emit.cast_operands(self, operands, wanted)
         if isinstance(op, Measure):
             self.measured.add(op.symbol)
         return super().add(op, operands)

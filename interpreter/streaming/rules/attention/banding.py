@@ -111,8 +111,7 @@ class _Bander:
         remaining = iter(operands)
         given = map_operands(lambda _: next(remaining), node.operands)
         if node.conversions:
-            types = iter(node.conversions)
-            given = map_operands(lambda tensor: emit.cast(g, tensor, next(types).dtype), given)
+            given = emit.cast_operands(g, given, node.conversions)
         return g.add(self._for_band(op, use), given).output
 
     def _shape(self, use: Use) -> Shape:
