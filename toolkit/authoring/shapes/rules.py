@@ -42,6 +42,7 @@ class Rules:
         self._reshapes = Reshapes(unknowns)
         self._counts: dict[Tensor, Dim] = {}
         """For the result of a reduction, how many items went into each of its own."""
+        self._producers: dict[Builder, dict[Tensor, Node]] = {}
 
     def add(self, site: Site, g: Builder, op: Operation, operands: Sequence[Any]) -> Node:
         """Add the call's node, with shapes in terms of the unknowns."""
@@ -239,8 +240,10 @@ class Rules:
             site.refuse(reason, are_ambiguous)
 
     def _content(self, g: Builder, tensor: Tensor) -> Array | None:
-        producers = {t: node for node in g.nodes for t in node.outputs}
-        return constant_value(tensor, producers, g.library)
+        """Refusals ask only after the trace, so a builder's nodes need indexing just once."""
+        if g not in self._producers:
+            self._producers[g] = {t: node for node in g.nodes for t in node.outputs}
+        return constant_value(tensor, self._producers[g], g.library)
 
 
 def _whole_number(fact: Fact) -> int | None:
