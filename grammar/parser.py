@@ -106,14 +106,16 @@ class _Parser(Recovery):
     def _feed_all(self, nesting: int) -> list[Any]:
         keywords, stack, feed = grammar().keywords, self.state.states, self.state.feed
         deepest_stack = 10 * nesting + 50
-        previous, token = Token(END, "", 0, 0), next(self.tokens)
+        before_previous = previous = Token(END, "", 0, 0)
+        token = next(self.tokens)
         while True:
             kind = token.type
             if kind == "NAME":
                 if keywords.get(token.value) in self.state.actions[stack[-1]]:
                     token.type = keywords[token.value]
             elif previous.type == "NAME" and kind in ("LPAR", "GENERIC"):
-                self.callees.add(previous.value)
+                if before_previous.type not in ("FRAGMENT", "GRAPH"):  # a heading calls nothing
+                    self.callees.add(previous.value)
             elif len(stack) > deepest_stack:
                 raise self._too_deep(token.start_pos, token.end_pos)
             elif token.value == "/" and (resumed := self.after_foreign_comment(token)):
@@ -125,7 +127,7 @@ class _Parser(Recovery):
                 items: list[Any] = self.state.values[-1]
                 return items
             else:
-                previous, token = token, next(self.tokens)
+                before_previous, previous, token = previous, token, next(self.tokens)
 
     def _check_nesting(self, items: list[syntax.Syntax], nesting: int) -> None:
         pending = [(item, 0) for item in items]

@@ -24,6 +24,22 @@ def test_a_fault_in_a_fragment_is_reported_once_where_it_stands():
     assert (warning.line, warning.notes[0].span.line) == (4, 8)
 
 
+@pytest.mark.parametrize(
+    ("parameters", "value", "reason"),
+    [
+        ("k: scalar, a: tensor<scalar>", "a * k", "tensors come before attributes"),
+        ("a: tensor<scalar>", "tract_core_erf(a)", "has no tract_core_erf"),
+        ("a: tensor<scalar>", "softmax(a, [1])", "the attribute 'axes' named"),
+    ],
+)
+def test_khronos_checks_a_fragment_that_nothing_calls(parameters, value, reason):
+    header = f"{KHRONOS}\nfragment f({parameters}) -> (b: tensor<scalar>) {{ b = {value}; }}"
+    model = model_of("y = relu(x);", SHAPES, header=header, dialect="khronos")
+    (warning,) = warned(model, "khronos")
+    assert reason in warning.message
+    assert not warned(model.to_dialect("khronos"), "khronos")
+
+
 def test_what_follows_a_declined_statement_is_still_judged():
     body = "a = relu(x);\nb = tanh(a);\ny = tract_core_erf(b);"
     found = warned(model_of(body, {"x": ["S"]}, header=TRACT), "khronos")

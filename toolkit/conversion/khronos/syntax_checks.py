@@ -209,6 +209,10 @@ class KhronosReader(Reader):
                 r"\w+\s*<\w+>", self.text[argument.start : argument.start + 200]
             ):
                 return "Khronos's parser refuses a call with <type> as a positional argument"
+        if called := self.signature(call):
+            for key, argument in called.arguments_in(call).items():
+                if not argument.name and called.by_name[key] not in called.operands:
+                    return f"Khronos's parser needs the attribute '{key}' named"
         return None
 
 
