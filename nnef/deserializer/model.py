@@ -127,7 +127,7 @@ class Elaborator(Evaluator):
             refusal = past_limit("recursion", "calls and expressions are nested too deeply")
             self.diagnostics.append(refusal.at(self.builder.origin.span).diagnostic)
         name = definition.name.name if definition else ""
-        graph = self.builder.finish(name, inputs, outputs, self.assertions, self.symbols)
+        graph = self.builder.finish(name, inputs, outputs, self.assertions, self.reserved_names())
         self.diagnostics += [e.diagnostic for e in islice(variable_errors(graph), MOST_ERRORS)]
         unique = {(d.code, d.message, d.span, d.path): d for d in reversed(self.diagnostics)}
         diagnostics = list(reversed(unique.values()))

@@ -157,7 +157,11 @@ class Evaluator(Expressions):
             ]
         finally:
             self.builder = outer
-        return builder.finish(fragment, parameters, outputs, reserved=self.symbols)
+        return builder.finish(fragment, parameters, outputs, reserved=self.reserved_names())
+
+    def reserved_names(self) -> list[str]:
+        """What no generated name may be: once printed, it would hide a symbol or take an entry."""
+        return [*self.symbols, *self.quantizations]
 
     def as_output(self, name: str, value: Value) -> Tensor:
         if isinstance(value, list | tuple) and not self.dialect.values_are_tensors:

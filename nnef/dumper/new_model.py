@@ -9,8 +9,9 @@ from nnefkit.grammar.source import Source
 from nnefkit.nnef.blobs import Blob
 from nnefkit.nnef.dialect import Dialect
 from nnefkit.nnef.dumper.calls import format_model
+from nnefkit.nnef.dumper.entries import dump_entries, with_unambiguous_entries
 from nnefkit.nnef.dumper.extensions import needed_extensions
-from nnefkit.nnef.dumper.statements import BodyFragments, Dumper, dump_entries
+from nnefkit.nnef.dumper.statements import BodyFragments, Dumper
 from nnefkit.nnef.facts import Array
 from nnefkit.nnef.files import GRAPH, QUANT, inner_path, label_path
 from nnefkit.nnef.graph import Graph
@@ -30,7 +31,7 @@ def files_for(
     `comments` holds text to go above the statements of some tensors, and `fragments` the
     definitions of those operations that no registry has.
     """
-    graph, files = _writable(graph), dict[str, Blob | str]()
+    graph, files = with_unambiguous_entries(_writable(graph)), dict[str, Blob | str]()
     bodies, lines = BodyFragments(graph, omits_defaults=omits_defaults), list[str]()
     dumper = Dumper(graph, bodies.name, omits_defaults)
     for node in graph.nodes:

@@ -12,7 +12,6 @@ from nnefkit.nnef import dims
 from nnefkit.nnef.builder import Names
 from nnefkit.nnef.dumper.calls import format_call, format_target, format_value
 from nnefkit.nnef.graph import Graph, Node
-from nnefkit.nnef.library import QuantEntry
 from nnefkit.nnef.operation import Literal, Measure, Nested
 from nnefkit.nnef.values import Tensor, spell
 
@@ -98,11 +97,6 @@ class Dumper:
         return self._literal(op)
 
 
-def _dump_entry(name: str, entry: QuantEntry) -> str:
-    arguments = ", ".join(f"{key} = {spell(value)}" for key, value in entry.arguments.items())
-    return f"{spell_string(name, chr(34))}: {entry.algorithm}({arguments});"
-
-
 class BodyFragments:
     """The scan bodies that dumpers meet, as fragments by name. Equal bodies share one."""
 
@@ -126,13 +120,3 @@ class BodyFragments:
             name = self._known[key] = self._names.fresh(body.name)
             self.texts[name] = dumper.fragment(name, self._newline)
         return self._known[key]
-
-
-def dump_entries(graph: Graph) -> dict[str, str]:
-    """The lines of `graph.quant`, by tensor name."""
-    return {
-        tensor.name: _dump_entry(tensor.name, entry)
-        for node in graph.own_nodes()
-        for tensor, entry in zip(node.outputs, graph.library.quantizations(node.op), strict=False)
-        if entry
-    }

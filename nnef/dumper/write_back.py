@@ -9,8 +9,9 @@ from nnefkit.grammar.edits import Edit, above_comments, apply_edits, removal, se
 from nnefkit.grammar.limits import building_trees
 from nnefkit.grammar.literals import spell_name
 from nnefkit.nnef.blobs import Blob
+from nnefkit.nnef.dumper.entries import assigned_names, dump_entries, with_unambiguous_entries
 from nnefkit.nnef.dumper.extensions import extension_edits
-from nnefkit.nnef.dumper.statements import BodyFragments, Dumper, dump_entries
+from nnefkit.nnef.dumper.statements import BodyFragments, Dumper
 from nnefkit.nnef.files import GRAPH, QUANT, label_path
 from nnefkit.nnef.graph import Graph, Node
 from nnefkit.nnef.index import Index
@@ -36,6 +37,7 @@ def write(
     With `comments`, a fragment that goes leaves its comments behind.
     """
     with building_trees():
+        new = with_unambiguous_entries(new)
         writer = _Writer(model, old, new, may_keep)
         if writer.is_captured():
             writer = _Writer(model, old, new, lambda statement: False)
@@ -95,13 +97,12 @@ class _Writer:
         if not after and not document:
             return {}
         text, edits = document.source.text if document else "", []
+        newly_assigned = assigned_names(self.new) - assigned_names(self.old)
         # Of two entries for one name the last counts, so it is the one to keep.
         for entry in reversed(document.entries) if document else ():
             name = entry.name.name
             if before.get(name) == after.get(name) and (
-                name in after
-                or self.old.dialect == self.new.dialect
-                and (name not in self.new.tensors or name in self.old.tensors)
+                name in after or self.old.dialect == self.new.dialect and name not in newly_assigned
             ):
                 after.pop(name, None)
             elif name in after:

@@ -10,7 +10,7 @@ from nnefkit.grammar.errors import Error
 from nnefkit.grammar.literals import PLAIN_NAME, spell_name, spell_string
 from nnefkit.grammar.source import BYTE_ORDER_MARK
 from nnefkit.nnef.blobs import Blob
-from nnefkit.nnef.dumper.statements import dump_entries
+from nnefkit.nnef.dumper.entries import dump_entries
 from nnefkit.nnef.files import QUANT
 from nnefkit.nnef.files.tensor_file import Weight
 from nnefkit.nnef.graph import Graph
