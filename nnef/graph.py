@@ -82,6 +82,12 @@ class Node:
         items = [x for v in values if v is not None and v.dtype == object for x in v.flat]
         return self.op.symbols() | dims.symbols_in(items)
 
+    def all_nodes(self) -> "Iterator[Node]":
+        """This node, and those of the graph that is nested in it."""
+        yield self
+        if isinstance(self.op, Nested):
+            yield from self.op.body.all_nodes()
+
 
 @define(eq=False, slots=False)
 class Graph:

@@ -135,6 +135,11 @@ class Index:
         return [_Resolver(owner).run() for owner in owners]
 
     @cached_property
+    def calls(self) -> dict[int, syntax.Call]:
+        """The text's own calls, by the offset at which each starts."""
+        return {call.start: call for found in self.resolutions for call in found.calls}
+
+    @cached_property
     def used_resolutions(self) -> list[Resolution]:
         """Those of the graph, of the metadata, and of the fragments that either needs."""
         metadata = list(filter(self.library.is_metadata, self.document.fragments))

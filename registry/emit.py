@@ -70,6 +70,14 @@ def move_axis(g: Builder, tensor: Tensor, source: int, target: int) -> Tensor:
     return transpose(g, tensor, order)
 
 
+def swap_channels(g: Builder, filter: Tensor, groups: int) -> Tensor:
+    """A filter [a, b / groups, ...] as [b, a / groups, ...]."""
+    if groups == 1:
+        return transpose(g, filter, (1, 0))
+    grouped = merge_axes(g, filter, 0, 1, groups, filter.fact.shape[0] // groups)
+    return merge_axes(g, transpose(g, grouped, (0, 2, 1)), 0, 2)
+
+
 def unsqueeze(g: Builder, tensor: Tensor, *axes: int) -> Tensor:
     return g.apply(Unsqueeze(axes=axes), tensor) if axes else tensor
 

@@ -28,9 +28,10 @@ def with_unambiguous_entries(graph: Graph) -> Graph:
 
     Names are unique within a graph or a body, not across them. Only tensors of bodies are renamed.
     """
-    if not dump_entries(graph):
+    nodes = graph.own_nodes()
+    bodies = [node.op.body for node in nodes if isinstance(node.op, Nested)]
+    if not bodies or not any(entry for _, entry in results_with_entries(graph, nodes)):
         return graph
-    bodies = [node.op.body for node in graph.own_nodes() if isinstance(node.op, Nested)]
     parameters = [tensor.name for body in bodies for tensor in body.inputs]
     names = Names([*assigned_names(graph), *parameters, *graph.symbols()])
     claimed = {tensor.name: line for tensor, line in _lines(graph, graph.nodes)}
@@ -50,13 +51,20 @@ def with_unambiguous_entries(graph: Graph) -> Graph:
     return evolve(graph, nodes=list(map(with_body_renamed, graph.nodes)))
 
 
-def _lines(graph: Graph, nodes: list[Node]) -> Iterator[tuple[Tensor, str | None]]:
-    """Each named result of the nodes, with its line if it has an entry."""
+def results_with_entries(
+    graph: Graph, nodes: list[Node]
+) -> Iterator[tuple[Tensor, QuantEntry | None]]:
+    """Each result of the nodes, with its entry if it has one."""
     for node in nodes:
         entries = graph.library.quantizations(node.op) or [None] * len(node.outputs)
-        for tensor, entry in zip(node.outputs, entries, strict=False):
-            if tensor.name:
-                yield tensor, _dump_entry(tensor.name, entry) if entry else None
+        yield from zip(node.outputs, entries, strict=True)
+
+
+def _lines(graph: Graph, nodes: list[Node]) -> Iterator[tuple[Tensor, str | None]]:
+    """Each named result of the nodes, with its line if it has an entry."""
+    for tensor, entry in results_with_entries(graph, nodes):
+        if tensor.name:
+            yield tensor, _dump_entry(tensor.name, entry) if entry else None
 
 
 def _dump_entry(name: str, entry: QuantEntry) -> str:

@@ -164,11 +164,10 @@ def swapped_channels(g: Converter, filter: Tensor, groups: int) -> Tensor:
     rows, columns = g.fixed(filter.fact.shape[:2])
     if rows == groups and columns == 1:
         return filter
-    if groups == 1:
-        earlier = patterns.match(g, _SWAPPED, filter)
-        return earlier["filter"] if earlier else emit.transpose(g, filter, (1, 0))
-    grouped = emit.merge_axes(g, filter, 0, 1, groups, rows // groups)
-    return emit.merge_axes(g, emit.transpose(g, grouped, (0, 2, 1)), 0, 2)
+    if groups == 1 and (earlier := patterns.match(g, _SWAPPED, filter)):
+        swapped: Tensor = earlier["filter"]
+        return swapped
+    return emit.swap_channels(g, filter, groups)
 
 
 @rule("debox-normalize", Debox, purpose="the target ignores 'normalize' of debox")

@@ -7,8 +7,7 @@ from nnefkit.conversion.khronos.syntax_checks import KhronosReader
 from nnefkit.conversion.text_checks import Reader
 from nnefkit.conversion.tract.syntax_checks import TractReader
 from nnefkit.nnef.dialect import KHRONOS, TRACT, Dialect
-from nnefkit.nnef.graph import Graph, Node
-from nnefkit.nnef.operation import Nested
+from nnefkit.nnef.graph import Graph
 from nnefkit.nnef.rewriting import Outcome
 from nnefkit.registry import graph_quant
 from nnefkit.registry.graph_quant.wrappers import Quantized
@@ -23,7 +22,9 @@ def converted(
     """The graph for a target, and what had to change in it. Only `submodels` may stay calls."""
     changes = []
     if KHRONOS in (graph.dialect, target):  # only tract applies entries, and in its own way
-        quantized = [n for n in graph.nodes if any(isinstance(i.op, Quantized) for i in _within(n))]
+        quantized = [
+            n for n in graph.nodes if any(isinstance(i.op, Quantized) for i in n.all_nodes())
+        ]
         changes = [Outcome.at(node, "entry", purpose=_ENTRIES) for node in quantized]
         graph = graph_quant.without_entries(graph) if changes else graph
     if target is TRACT:
@@ -31,7 +32,3 @@ def converted(
     else:
         graph, later = khronos.convert(graph, tolerant)
     return graph, changes + later
-
-
-def _within(node: Node) -> list[Node]:
-    return [node, *node.op.body.all_nodes()] if isinstance(node.op, Nested) else [node]

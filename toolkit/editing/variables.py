@@ -59,7 +59,7 @@ class Variables:
 
     def _add_evaluated(self) -> None:
         self._is_complete, model = True, self._model
-        calls = {call.start: call for found in model.index.resolutions for call in found.calls}
+        calls = model.index.calls
         for node in self._evaluated().own_nodes():
             op, span = unwrapped(node.op), node.origin.span
             if not isinstance(op, Variable) or op.label in self._known:

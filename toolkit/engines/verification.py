@@ -20,7 +20,6 @@ from nnefkit.interpreter.reference import State
 from nnefkit.interpreter.runner import Runner
 from nnefkit.nnef.facts import Array
 from nnefkit.nnef.graph import Graph, Node, needed_nodes
-from nnefkit.nnef.operation import Nested
 from nnefkit.nnef.text_model import TextModel
 from nnefkit.nnef.values import Tensor
 from nnefkit.registry.tract_onnx.randomness import Multinomial, Random
@@ -230,8 +229,7 @@ def _has_nan(array: Array) -> bool:
 
 
 def _draws(node: Node) -> bool:
-    inner = node.op.body.all_nodes() if isinstance(node.op, Nested) else ()
-    return any(isinstance(each.op, Random | Multinomial) for each in (node, *inner))
+    return any(isinstance(each.op, Random | Multinomial) for each in node.all_nodes())
 
 
 def _descendants(graph: Graph, nodes: Sequence[Node]) -> set[Tensor]:

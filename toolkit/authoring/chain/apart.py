@@ -113,11 +113,10 @@ def labels(first: TextModel, second: TextModel) -> TextModel:
     def clashing(
         model: TextModel, graph: Graph
     ) -> Iterator[tuple[Node, str, syntax.String | None]]:
-        calls = {call.start: call for found in model.index.resolutions for call in found.calls}
         for node, label, paths in _labelled(model, graph):
             if not taken.isdisjoint(map(loose_name, paths or [label_path(label)])):
                 assert node.origin.span is not None
-                values = [a.value for a in calls[node.origin.span.start].arguments]
+                values = [a.value for a in model.index.calls[node.origin.span.start].arguments]
                 written = [v for v in values if isinstance(v, syntax.String) and v.value == label]
                 yield node, label, next(iter(written), None)
 

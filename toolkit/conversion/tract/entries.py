@@ -7,6 +7,7 @@ from collections.abc import Collection
 from typing import Any
 
 from nnefkit.conversion.converter import Converter, rule
+from nnefkit.nnef.dumper.entries import results_with_entries
 from nnefkit.nnef.graph import Graph
 from nnefkit.nnef.rewriting import Rule
 from nnefkit.registry.graph_quant import unwrapped
@@ -43,10 +44,7 @@ def names_without_entry(graph: Graph) -> set[str]:
     nodes = graph.own_nodes()
     called = {unwrapped(node.op).name for node in nodes}
     names = {name for name, operations in _ASSIGNING.items() if not called.isdisjoint(operations)}
-    for node in nodes:
-        entries = graph.library.quantizations(node.op) or [None] * len(node.outputs)
-        names.update(t.name for t, entry in zip(node.outputs, entries, strict=True) if not entry)
-    return names
+    return names | {t.name for t, entry in results_with_entries(graph, nodes) if not entry}
 
 
 def clashing(graph: Graph) -> set[str]:

@@ -42,7 +42,7 @@ class TractReader(Reader):
     def to_statement(self, statement: syntax.Assignment, owner: Owner) -> Iterator[Incompatibility]:
         if error := self._assignment(statement, owner):
             yield Incompatibility(error, statement)
-        if owner.fragment and self._takes_no_entries(owner.fragment):
+        if self._entries and owner.fragment and self._takes_no_entries(owner.fragment):
             for name in syntax.names_in(statement.target):
                 if name.name in self._entries:
                     reason = f"tract would apply the entry '{name.name}' of graph.quant here too"
@@ -113,11 +113,7 @@ class TractReader(Reader):
 
     def _takes_no_entries(self, fragment: syntax.Fragment) -> bool:
         """To nnefkit, entries reach into a scan's body but into no fragment that is called."""
-        is_body = (
-            any(found.owner is fragment for found in self.index.quantized_resolutions)
-            if self._entries
-            else False
-        )
+        is_body = any(found.owner is fragment for found in self.index.quantized_resolutions)
         return not is_body or fragment.name.name in self.document.callees
 
     def _is_literal(self, part: syntax.Syntax, whole: syntax.Syntax | None) -> bool:

@@ -93,7 +93,7 @@ def conv(g: FromOnnx, node: OnnxNode, x: Tensor, w: Tensor, b: Tensor | None = N
 def conv_transpose(
     g: FromOnnx, node: OnnxNode, x: Tensor, w: Tensor, b: Tensor | None = None
 ) -> Tensor:
-    (inputs, outputs, *size), groups = g.fixed(w.fact.shape, "the filter's shape"), node["group"]
+    (_, _, *size), groups = g.fixed(w.fact.shape, "the filter's shape"), node["group"]
     mode, counts = node.choice("auto_pad", _AUTO_PADS), g.shape(x)[2:]
     extras, wanted = node.get("output_padding") or [0] * len(size), node.get("output_shape")
     windows, extents = written_windows(node, size), []
@@ -113,13 +113,7 @@ def conv_transpose(
         groups=groups,
         dialect=g.dialect,
     )
-    if groups == 1:
-        filter = emit.transpose(g, w, (1, 0))
-    else:
-        grouped = emit.transpose(
-            g, emit.merge_axes(g, w, 0, 1, groups, inputs // groups), (0, 2, 1)
-        )
-        filter = emit.merge_axes(g, grouped, 0, 2, groups * outputs)
+    filter = emit.swap_channels(g, w, groups)
     return g.apply(op, x, filter, emit.unsqueeze(g, b, 0) if b else 0.0)
 
 
